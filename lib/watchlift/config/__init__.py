@@ -1,0 +1,130 @@
+"""The pipeline's settings: one YAML file, validated before anything runs."""
+
+from datetime import date
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+from zoneinfo import ZoneInfo
+
+import yaml
+from pydantic import Field, ValidationError, field_validator, model_validator
+
+from watchlift.config.alignment import Alignment, Candidates
+from watchlift.config.base import Location, Section
+from watchlift.config.decisions import Decisions
+from watchlift.config.operations import Checks, Retention, Schedule
+from watchlift.config.sources import EVENT_COLUMNS, Attributes, Events
+from watchlift.config.uplift import Experiment
+from watchlift.errors import UserError
+
+
+class Config(Section):
+    """The whole file. Only `warehouse` and the source of `events` are required."""
+
+    warehouse: Location = Field(description="A path or URI. A table is at `<warehouse>/<table>`.")
+    timezone: str = Field("UTC", description="The IANA time zone in which days are taken.")
+    first_day: date | None = Field(
+        None, description="The warehouse's first day. By default, the earliest one ingested."
+    )
+    events: Events
+    users: Attributes | None = None
+    videos: Attributes | None = None
+    candidates: Candidates | None = None
+    experiment: Experiment | None = None
+    duration_buckets: list[float] = Field(
+        [15, 30, 60],
+        max_length=15,
+        description="Edges in seconds. A video's bucket is the number of edges <= its duration.",
+    )
+    long_play: float = Field(
+        18.0, gt=0, description="A play is long if `watch_time >= min(duration, long_play)`."
+    )
+    alignment: Alignment = Alignment()
+    decisions: Decisions = Decisions()
+    checks: Checks = Checks()
+    retention: Retention = Retention()
+    schedule: Schedule = Schedule()
+    spark: dict[str, str | bool] = Field(
+        {}, description="Spark settings. Those given to spark-submit take precedence."
+    )
+    lock_wait: float = Field(
+        600.0, ge=0, description="Seconds to wait for another run that is writing the warehouse."
+    )
+
+    @field_validator("timezone")
+    @classmethod
+    def _is_known_zone(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not an IANA time zone such as Asia/Shanghai") from None
+        return name
+
+    @field_validator("duration_buckets")
+    @classmethod
+    def _edges_rise(cls, edges: list[float]) -> list[float]:
+        if not all(low < high for low, high in pairwise([0.0, *edges])):
+            raise ValueError("edges must be positive and increasing")
+        return edges
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if unknown := set(self.events.columns) - {*EVENT_COLUMNS, *self.log_columns}:
+            raise ValueError(
+                f"events.columns renames a column to {min(unknown)}, which nothing uses; "
+                f"ours are {', '.join(EVENT_COLUMNS[1:])}"
+            )
+        named = [*self.events.actions, *self.user_attributes, *self.video_attributes]
+        if twice := [name for name in named if named.count(name) > 1]:
+            raise ValueError(
+                f"{twice[0]} names two actions or attributes: rename one under `columns`"
+            )
+        for arm, bucket in self.decisions.arms.items():
+            if bucket not in self.buckets:
+                raise ValueError(
+                    f"decisions.arms: {arm} boosts bucket {bucket}, "
+                    f"but duration_buckets makes buckets 0 to {self.buckets[-1]}"
+                )
+        return self
+
+    @property
+    def buckets(self) -> range:
+        return range(len(self.duration_buckets) + 1)
+
+    @property
+    def user_attributes(self) -> list[str]:
+        return self.users.use if self.users else []
+
+    @property
+    def video_attributes(self) -> list[str]:
+        return self.videos.use if self.videos else []
+
+    @property
+    def log_columns(self) -> list[str]:
+        """The log's columns that `events` carries beside the standard ones and the actions."""
+        others = {*self.events.actions, *self.user_attributes, *self.video_attributes}
+        return sorted({*self.events.keep, *self.alignment.columns} - {*EVENT_COLUMNS, *others})
+
+
+def load(path: str | Path) -> Config:
+    """Read and validate a config file. Relative paths in it start at the file."""
+    path = Path(path)
+    try:
+        settings = yaml.safe_load(path.read_bytes())
+        return Config.model_validate(settings, context={"folder": path.parent})
+    except OSError as error:
+        raise UserError(f"cannot read the config {path}: {error.strerror}") from None
+    except yaml.YAMLError as error:
+        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    except ValidationError as error:
+        raise UserError(f"{path}: {_problems(error)}") from None
+
+
+def _problems(error: ValidationError) -> str:
+    plain = {"extra_forbidden": "unknown key", "missing": "this key is required"}
+    problems = []
+    for problem in error.errors():
+        message = plain.get(problem["type"], problem["msg"].removeprefix("Value error, "))
+        key = ".".join(map(str, problem["loc"]))
+        problems.append(f"{key}: {message}" if key else message)
+    return "; ".join(problems)

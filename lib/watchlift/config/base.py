@@ -1,0 +1,42 @@
+"""What all config sections are made of."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, ValidationInfo
+
+
+class Section(BaseModel):
+    """A block of the config: read-only, and an unknown key is an error."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", coerce_numbers_to_str=True)
+
+
+def column_name(text: str) -> str:
+    """The name under which a column is matched and stored.
+
+    Delta's first reader version allows no spaces or punctuation in names, and headers come in
+    any letter case, so config and data both go through this.
+
+    >>> column_name(" Play Time (ms) ")
+    'play_time_ms'
+    """
+    return re.sub(r"[\W_]+", "_", text.lower()).strip("_") or "_"
+
+
+def _resolve(location: str, info: ValidationInfo) -> str:
+    if "://" in location and not location.startswith("file://"):
+        return location.rstrip("/")
+    folder = (info.context or {}).get("folder", ".")
+    return os.path.abspath(Path(folder, Path(location.removeprefix("file://")).expanduser()))
+
+
+def _path_as_text(value: object) -> object:
+    return str(value) if isinstance(value, Path) else value
+
+
+Name = Annotated[str, AfterValidator(column_name)]
+Location = Annotated[str, BeforeValidator(_path_as_text), AfterValidator(_resolve)]
+"""A URI, or a path that starts at the config file."""

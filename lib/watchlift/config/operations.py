@@ -1,0 +1,50 @@
+"""Settings for running unattended: data checks, retention and the schedule."""
+
+from pydantic import Field
+
+from watchlift.config.base import Section
+
+
+class Limit(Section):
+    """Past `warn` a day is published with a warning; past `block` it is not published."""
+
+    warn: float | None = Field(None, ge=0, description="Warn above this value.")
+    block: float | None = Field(None, ge=0, description="Do not publish above this value.")
+
+
+class Checks(Section):
+    """The limits that a day is held to before it is published."""
+
+    volume: Limit = Field(
+        Limit(warn=2, block=5),
+        description="How many times fewer, or more, events than the median of the last week.",
+    )
+    rejected: Limit = Field(Limit(warn=0.01), description="The share of rejected input rows.")
+    nulls: Limit = Field(
+        Limit(warn=0.1, block=0.5),
+        description="The share of events with no duration, and of views with no aligned score.",
+    )
+    drift: Limit = Field(
+        Limit(warn=0.25),
+        description="The move since the day before, in standard deviations, of the mean watch "
+        "time and of each signal's mean prediction.",
+    )
+
+
+class Retention(Section):
+    """What `maintain` removes."""
+
+    days: int | None = Field(
+        None, ge=45, description="Keep this many days of each table. By default, keep them all."
+    )
+    vacuum_hours: int = Field(
+        168, ge=0, description="Keep replaced files this long, for readers that are under way."
+    )
+
+
+class Schedule(Section):
+    """When and how Airflow runs the pipeline."""
+
+    hour: int = Field(3, ge=0, le=23, description="The hour, in `timezone`, of the daily run.")
+    connection: str = Field("spark_default", description="Airflow's Spark connection.")
+    retries: int = Field(2, ge=0, description="How often a failed task is tried again.")

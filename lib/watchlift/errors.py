@@ -1,0 +1,15 @@
+"""Errors that a user can fix. The command line prints them as one line, with no stack trace."""
+
+from datetime import date
+
+
+class UserError(Exception):
+    """A mistake in the config, the input or the command. The message names the cause."""
+
+
+class DayFailed(UserError):
+    """One day of a range is unusable. The job has written the days before it, and they are kept."""
+
+    def __init__(self, day: date, message: str) -> None:
+        super().__init__(f"{day}: {message}")
+        self.day = day

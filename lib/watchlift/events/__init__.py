@@ -1,0 +1,1 @@
+"""From a raw watch log to clean events."""

@@ -1,0 +1,1 @@
+"""Windowed user and video features, and request labels."""

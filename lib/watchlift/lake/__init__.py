@@ -1,0 +1,1 @@
+"""Storage: Delta tables, the ledger, artifacts and the user's sources."""
