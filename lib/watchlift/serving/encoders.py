@@ -1,0 +1,95 @@
+"""Turn columns into small integer codes, the same way in training, batch scoring and serving.
+
+Code 0 always means missing, or a category too rare to learn from.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+BLOCK = 8192  # rows whose comparisons with every edge stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Bins:
+    """A number's code is one more than the count of edges at or below it (254 edges at most)."""
+
+    edges: tuple[float, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.edges) + 2
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        # Comparing with every edge is vectorised and has no branches, so it is several times
+        # faster than a binary search. NaN fails every comparison, which gives it code 0.
+        values = np.asarray(values, np.float32)
+        edges = np.array((-np.inf, *self.edges), np.float32)[:, None]
+        codes = np.empty(len(values), np.uint8)
+        for start in range(0, len(values), BLOCK):
+            reached = values[start : start + BLOCK] >= edges
+            np.add.reduce(reached.view(np.uint8), axis=0, out=codes[start : start + BLOCK])
+        return codes
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A category's code is its position in `values`, counted from 1 (255 values at most)."""
+
+    values: tuple[str, ...]
+
+    @property
+    def size(self) -> int:
+        return len(self.values) + 1
+
+    def __call__(self, values: np.ndarray) -> np.ndarray:
+        codes = {value: code for code, value in enumerate(self.values, 1)}
+        return np.fromiter(map(codes.get, values, repeat(0)), np.uint8, len(values))
+
+
+Encoder = Bins | Levels
+
+
+def rank_bins(values: np.ndarray, bins: int) -> Bins:
+    """Up to `bins` bins of equal counts, which no outlier can crush."""
+    known = np.sort(values[np.isfinite(values)].astype(np.float32))
+    distinct = np.unique(known)
+    if len(distinct) > bins:
+        at = known[np.arange(bins) * len(known) // bins]
+        # A value that fills several bins, usually zero, is kept apart from the next one up.
+        after = np.searchsorted(distinct, at[1:][at[1:] == at[:-1]], side="right")
+        distinct = np.union1d(at, distinct[after[after < len(distinct)]])
+    return Bins(tuple(distinct[1:].tolist()))
+
+
+def max_bins(values: np.ndarray) -> Bins:
+    """CDUM's Eq. 1: divide by the maximum, and cut into 101 equal bins."""
+    top = values[np.isfinite(values)].max(initial=0.0)
+    return Bins(tuple((np.arange(1, 101) / 100 * top).tolist()))
+
+
+def common_levels(values: np.ndarray, levels: int, min_count: int = 1) -> Levels:
+    """Up to `levels` of the most frequent categories."""
+    counts = Counter(value for value in values if value is not None)
+    ranked = sorted(counts, key=lambda value: (-counts[value], value))
+    return Levels(tuple(value for value in ranked[:levels] if counts[value] >= min_count))
+
+
+def encode(encoders: Mapping[str, Encoder], columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Codes with one row per feature and one column per example."""
+    return np.stack([encoder(columns[name]) for name, encoder in encoders.items()])
+
+
+def to_json(encoders: Mapping[str, Encoder]) -> list[dict[str, Any]]:
+    return [{"name": name, **vars(encoder)} for name, encoder in encoders.items()]
+
+
+def from_json(saved: list[dict[str, Any]]) -> dict[str, Encoder]:
+    return {
+        one["name"]: Bins(tuple(one["edges"])) if "edges" in one else Levels(tuple(one["values"]))
+        for one in saved
+    }
