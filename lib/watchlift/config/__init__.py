@@ -79,7 +79,20 @@ class Config(Section):
             raise ValueError(
                 f"{twice[0]} names two actions or attributes: rename one under `columns`"
             )
+        for signal in set(self.alignment.trained_signals) - {"watch_time", *self.events.actions}:
+            raise ValueError(
+                f"alignment.signals: {signal} has no `prediction`, and is not watch_time or one "
+                "of events.actions, so there is nothing to train it on"
+            )
+        known_before = {*self.alignment.factor_names, *self.alignment.behavior.context}
+        for action in {*known_before, *self.decisions.columns} & {
+            "watch_time",
+            *self.events.actions,
+        }:
+            raise ValueError(f"{action} is an outcome of the view, so no factor or context")
         for arm, bucket in self.decisions.arms.items():
+            if self.experiment and arm == self.experiment.control:
+                raise ValueError(f"decisions.arms lists the control arm, {arm}")
             if bucket not in self.buckets:
                 raise ValueError(
                     f"decisions.arms: {arm} boosts bucket {bucket}, "
@@ -100,10 +113,20 @@ class Config(Section):
         return self.videos.use if self.videos else []
 
     @property
+    def view_columns(self) -> set[str]:
+        """The columns that models and alignment read from `events`, wherever they come from."""
+        return {*self.events.keep, *self.alignment.columns, *self.decisions.columns}
+
+    @property
+    def user_factors(self) -> list[str]:
+        """The user attributes that `events` carries."""
+        return [name for name in self.user_attributes if name in self.view_columns]
+
+    @property
     def log_columns(self) -> list[str]:
         """The log's columns that `events` carries beside the standard ones and the actions."""
         others = {*self.events.actions, *self.user_attributes, *self.video_attributes}
-        return sorted({*self.events.keep, *self.alignment.columns} - {*EVENT_COLUMNS, *others})
+        return sorted(self.view_columns - {*EVENT_COLUMNS, *others})
 
 
 def load(path: str | Path) -> Config:

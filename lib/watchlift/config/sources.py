@@ -45,10 +45,21 @@ class Units(Section):
     duration: Unit = Field("s", description="The unit of the video's length.")
 
 
-class Events(Source):
-    """The watch log: one row per view."""
+class Log(Source):
+    """A source whose rows have an `event_time`."""
 
     units: Units = Units()
+    date_partition: Name | None = Field(
+        None, description="The source's own date partition column. It serves only to skip files."
+    )
+    partition_slack: int = Field(
+        2, ge=0, description="How many days a row's partition may be away from its own day."
+    )
+
+
+class Events(Log):
+    """The watch log: one row per view."""
+
     actions: dict[Name, Name] = Field({}, description="`name: their column` for yes/no actions.")
     keep: list[Name] = Field([], description="Further columns to carry into `events`.")
     request_gap: float = Field(
@@ -61,12 +72,6 @@ class Events(Source):
         0.05, ge=0, le=1, description="A day with a larger share of bad rows fails."
     )
     check_units: bool = Field(True, description="Fail a day whose values suggest a wrong unit.")
-    date_partition: Name | None = Field(
-        None, description="The source's own date partition column. It serves only to skip files."
-    )
-    partition_slack: int = Field(
-        2, ge=0, description="How many days a row's partition may be away from its own day."
-    )
 
     @model_validator(mode="after")
     def _actions_have_free_names(self) -> Self:

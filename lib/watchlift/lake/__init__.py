@@ -1,1 +1,1 @@
-"""Storage: Delta tables, the ledger, artifacts and the user's sources."""
+"""Storage: Delta tables, the ledger, artifacts and the user's sources. Start at `lake.lake`."""

@@ -1,0 +1,6 @@
+"""spark-submit jobs/train_behavior.py --config FILE --date DAY [--until DAY]"""
+
+from watchlift.cli.pipeline import submit
+
+if __name__ == "__main__":
+    submit("train_behavior")

@@ -1,0 +1,190 @@
+"""Turns a source's values into ours. What cannot be read becomes null, and nothing raises.
+
+`dtype` is the column's type as `DataFrame.dtypes` spells it. No expression depends on the
+session's time zone.
+"""
+
+from collections.abc import Sequence
+from datetime import UTC, date, datetime
+
+from pyspark.sql import Column, DataFrame
+from pyspark.sql import functions as F
+
+from watchlift.config.sources import PER_SECOND, Unit
+from watchlift.lake.dialect import NULLS
+from watchlift.lake.sources import is_csv
+
+INTEGERS = ("tinyint", "smallint", "int", "bigint")
+PLAUSIBLE = (datetime(1980, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC))
+"""A time outside these years is a placeholder, or was read in the wrong unit."""
+
+_WHOLE = r"^(0|-?[1-9]\d*)(\.0*)?$"
+
+
+def is_numeric(dtype: str) -> bool:
+    return dtype in (*INTEGERS, "float", "double") or dtype.startswith("decimal")
+
+
+def text(column: Column) -> Column:
+    """Trimmed text; null if there is none."""
+    return F.nullif(F.trim(column.cast("string")), F.lit(""))
+
+
+def number(column: Column, dtype: str = "string") -> Column:
+    """A double; null for NaN, infinity and text that is no number."""
+    value = column if dtype in INTEGERS else column.try_cast("double")
+    return F.when(F.abs(value.cast("double")) < float("inf"), value.cast("double"))
+
+
+def is_blank(column: Column, dtype: str) -> Column:
+    """Whether a value is missing, as opposed to unreadable."""
+    if dtype == "string":
+        return column.isNull() | F.trim(column).isin(*NULLS)
+    return column.isNull() | F.isnan(column) if dtype in ("float", "double") else column.isNull()
+
+
+def seconds(column: Column, dtype: str, unit: Unit) -> Column:
+    """A length of time in seconds."""
+    if dtype.startswith("interval"):
+        return column.cast("interval second").cast("decimal(20,6)").cast("double")
+    return number(column, dtype) / PER_SECOND[unit]
+
+
+def flag(column: Column, dtype: str) -> Column:
+    """A yes or no: a count, true/false or yes/no. A missing value is a no."""
+    if dtype == "boolean":
+        return F.coalesce(column, F.lit(False))
+    count = number(column, dtype)
+    word = column.try_cast("boolean") if dtype == "string" else F.lit(None)
+    return F.when(is_blank(column, dtype), False).when(count >= 0, count > 0).otherwise(word)
+
+
+def identifier(column: Column, dtype: str, id_type: str) -> Column:
+    """An id as `bigint` or `string`, exactly. A float too large to be exact is no id."""
+    if dtype in ("float", "double"):
+        exact = (F.abs(column) < 2 ** (53 if dtype == "double" else 24)) & (column % 1 == 0)
+        return F.when(exact, column.cast("bigint")).cast(id_type)
+    if dtype in INTEGERS:
+        return column.cast(id_type)
+    spelled = text(F.hex(column) if dtype == "binary" else column)
+    return spelled if id_type == "string" else _whole(spelled)
+
+
+def timestamp(
+    column: Column, dtype: str, unit: Unit, timezone: str, time_format: str | None = None
+) -> Column:
+    """An instant. A time with no offset is taken to be in `timezone`, a date at its midnight."""
+    if dtype == "timestamp":
+        instant = column
+    elif dtype in ("timestamp_ntz", "date"):
+        instant = _from_wall_clock(column.cast("timestamp_ntz"), timezone)
+    elif time_format:
+        instant = _from_pattern(text(column), time_format, timezone)
+    elif is_numeric(dtype):
+        instant = _from_number(column, dtype, unit, timezone)
+    else:
+        spelled = text(column)
+        instant = F.when(
+            spelled.rlike(r"^\d+(\.\d*)?$"),
+            _from_number(spelled.try_cast("decimal(28,6)"), "decimal", unit, timezone),
+        ).otherwise(_from_text(spelled, timezone))
+    return F.when(instant.between(*PLAUSIBLE), instant)
+
+
+def day_of(instant: Column, timezone: str) -> Column:
+    local = instant if timezone == "UTC" else F.from_utc_timestamp(instant, timezone)
+    return F.date_from_unix_date(F.floor(F.unix_micros(local) / 86_400e6).cast("int"))
+
+
+def calendar_day(column: Column) -> Column:
+    """The date in a partition value such as 2024-03-01 or 20240301."""
+    digits = F.regexp_replace(column.cast("string"), r"^(\d{4})(\d\d)(\d\d)$", "$1-$2-$3")
+    return digits.try_cast("date")
+
+
+def epoch_seconds(day: date) -> int:
+    return (day - date(1970, 1, 1)).days * 86_400
+
+
+def value_types(frame: DataFrame, names: Sequence[str]) -> dict[str, str]:
+    """The type to store each column as. CSV has no types, so all its values are looked at."""
+    dtypes = dict(frame.dtypes)
+    types = {name: _stored_type(dtypes[name]) for name in names}
+    untyped = [name for name in names if dtypes[name] == "string" and is_csv(frame)]
+    if untyped:
+        widest = frame.agg(*(F.max(_generality(F.col(name))) for name in untyped)).collect()[0]
+        for name, rank in zip(untyped, widest, strict=True):
+            types[name] = {0: "bigint", 1: "double"}.get(rank, "string")
+    return types
+
+
+def value(column: Column, dtype: str, stored_type: str, timezone: str) -> Column:
+    """A column that is passed on, as the type that `value_types` chose."""
+    if dtype == "string":
+        readers = {"bigint": _whole, "double": number}
+        return readers[stored_type](text(column)) if stored_type in readers else text(column)
+    if dtype == "timestamp_ntz":
+        return _from_wall_clock(column, timezone)
+    return F.to_json(column) if "<" in dtype else column.cast(stored_type)
+
+
+def _stored_type(dtype: str) -> str:
+    if dtype in INTEGERS:
+        return "bigint"
+    if dtype.startswith("decimal"):
+        return "string" if dtype.endswith(",0)") and int(dtype[8:-3]) > 18 else "double"
+    if dtype == "timestamp_ntz":
+        return "timestamp"
+    return dtype if dtype in ("float", "double", "boolean", "date", "timestamp") else "string"
+
+
+def _generality(cell: Column) -> Column:
+    """0 for an integer, 1 for another number and 2 for text, as codes such as 007 are."""
+    is_code = cell.rlike(r"^\d+$|[dDfF]$") & ~cell.rlike("(?i)inf$")  # Java reads 3d as a number
+    return (
+        F.when(is_blank(cell, "string"), None)
+        .when(_whole(cell).isNotNull(), 0)
+        .when(cell.try_cast("double").isNotNull() & ~is_code, 1)
+        .otherwise(2)
+    )
+
+
+def _whole(spelled: Column) -> Column:
+    return F.regexp_extract(spelled, _WHOLE, 1).try_cast("bigint")
+
+
+def _from_number(count: Column, dtype: str, unit: Unit, timezone: str) -> Column:
+    per_second = PER_SECOND[unit]
+    if dtype in ("float", "double"):
+        micros = F.rint(count * (1e6 / per_second)).try_cast("bigint")
+    elif unit == "ns":
+        micros = F.call_function("div", count, F.lit(1000))
+    else:
+        micros = F.try_multiply(count, F.lit(10**6 // per_second).cast("bigint")).try_cast("bigint")
+    # Eight digits would be an instant in 1970, so they can only be a date.
+    midnight = _from_wall_clock(calendar_day(count.cast("bigint")).cast("timestamp_ntz"), timezone)
+    return F.when(count.between(19800101, 22000101), midnight).otherwise(F.timestamp_micros(micros))
+
+
+def _from_text(spelled: Column, timezone: str) -> Column:
+    """ISO 8601 and its unambiguous neighbours: 2024/03/01 and 01.03.2024."""
+    iso = F.regexp_replace(spelled, r"^(\d{4})[/.](\d\d?)[/.](\d\d?)", "$1-$2-$3")
+    iso = F.regexp_replace(iso, r"^(\d\d?)\.(\d\d?)\.(\d{4})", "$3-$2-$1")
+    return F.when(
+        iso.rlike(r"^\d{4}-\d\d?-\d\d?([ T]\d\d?:[\d:.]+)?$"),
+        _from_wall_clock(iso.try_cast("timestamp_ntz"), timezone),
+    ).when(
+        iso.rlike(r"^\d{4}-\d\d?-\d\d?[ T]\d\d?:[\d:.]+ ?[-+A-Za-z]"),
+        F.regexp_replace(iso, r"([ T]\d\d?:\d\d)(?![\d:])", "$1:00").try_cast("timestamp"),
+    )
+
+
+def _from_pattern(spelled: Column, pattern: str, timezone: str) -> Column:
+    if set(pattern) & set("XxZzVO"):  # the text names its own offset
+        return F.try_to_timestamp(spelled, F.lit(pattern))
+    return F.try_to_timestamp(F.concat(spelled, F.lit(f"|{timezone}")), F.lit(f"{pattern}|VV"))
+
+
+def _from_wall_clock(wall_clock: Column, timezone: str) -> Column:
+    since_epoch = wall_clock - F.lit("1970-01-01").cast("timestamp_ntz")
+    return F.to_utc_timestamp(F.timestamp_seconds(since_epoch.cast("decimal(20,6)")), timezone)

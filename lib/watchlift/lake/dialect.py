@@ -1,0 +1,110 @@
+"""Finds a source's files and format, and how a CSV file was saved. Needs no JVM.
+
+Logs, attributes, assignments and trial tables all come through here.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+from pyarrow import fs
+
+from watchlift.errors import UserError
+from watchlift.lake.files import locate
+
+NULLS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
+"""How tools spell a missing number."""
+
+_SAMPLE_LINES = 500
+_SUFFIXES = {
+    **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
+    **dict.fromkeys(("csv", "tsv", "txt"), "csv"),
+    **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
+}
+
+
+@dataclass(frozen=True)
+class Dialect:
+    delimiter: str
+    header: tuple[str, ...]
+    above: tuple[tuple[str, ...], ...]
+    """The rows above the header, such as a title."""
+    decimal_comma: bool
+    multiline: bool
+    """Some quoted values hold line breaks."""
+
+
+def data_files(location: str) -> list[str]:
+    """The files at or under a location, less hidden ones and markers such as _SUCCESS."""
+    system, root = locate(location)
+    kind = system.get_file_info(root).type
+    if kind == fs.FileType.NotFound:
+        raise UserError(f"{location} does not exist")
+    if kind == fs.FileType.File:
+        return [location]
+    found = system.get_file_info(fs.FileSelector(root, recursive=True))
+    inside = sorted(info.path.removeprefix(root) for info in found if info.is_file and info.size)
+    return [location + path for path in inside if not re.search(r"/[._]", path)]
+
+
+def file_format(path: str) -> str | None:
+    """`parquet`, `csv` or `json`, as a file's name has it.
+
+    >>> file_format("logs/part-0.CSV.gz")
+    'csv'
+    """
+    return _SUFFIXES.get(re.sub(r"\.(gz|bz2)$", "", path.lower()).rpartition(".")[2])
+
+
+def source_format(location: str) -> str:
+    """`delta`, `parquet`, `csv` or `json`."""
+    system, root = locate(location)
+    is_folder = system.get_file_info(root).type == fs.FileType.Directory
+    if is_folder and system.get_file_info(f"{root}/_delta_log").type != fs.FileType.NotFound:
+        return "delta"
+    files = data_files(location)
+    if not files:
+        raise UserError(f"{location} holds no data files")
+    formats = {kind for kind in map(file_format, files) if kind}
+    if len(formats) != 1:
+        found = " and ".join(sorted(formats)) or "no Parquet, CSV or JSON Lines"
+        raise UserError(f"{location} holds {found} files, going by their names: set `format`")
+    return formats.pop()
+
+
+def sniff(path: str) -> Dialect:
+    """The dialect of a CSV file, from its first lines."""
+    system, name = locate(path)
+    try:
+        with io.TextIOWrapper(system.open_input_stream(name), "utf-8-sig", newline="") as text:
+            lines = list(islice(text, _SAMPLE_LINES))
+        tables = {d: list(csv.reader(lines, delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
+    except (UnicodeError, csv.Error, OSError) as error:
+        raise UserError(f"cannot read {path} as CSV in UTF-8: {error}") from None
+
+    # csv.Sniffer is thrown by title rows and decimal commas; the most regular split is not.
+    def regularity(delimiter: str) -> tuple[int, int]:
+        widths = Counter(len(row) for row in tables[delimiter] if len(row) > 1)
+        return max(((count, width) for width, count in widths.items()), default=(0, 0))
+
+    delimiter = max(tables, key=regularity)
+    rows = [tuple(cell.strip() for cell in row) for row in tables[delimiter]]
+    width = regularity(delimiter)[1]
+    filled = [sum(map(bool, row)) for row in rows]
+    enough = max(2, max(filled, default=0) // 2 + 1)
+    top = next((i for i, row in enumerate(rows) if len(row) >= width and filled[i] >= enough), None)
+    if top is None:
+        raise UserError(f"{path} has no header with columns split by commas, semicolons or tabs")
+    cells = [cell for row in rows[top + 1 :] for cell in row]
+    return Dialect(
+        delimiter,
+        header=rows[top],
+        above=tuple(rows[:top]),
+        # 1,234 could be either; one value that cannot be a thousand settles it.
+        decimal_comma=delimiter != ","
+        and any(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,})|\d{4,},\d+)", cell) for cell in cells),
+        multiline=any("\n" in cell for cell in cells),
+    )

@@ -1,0 +1,63 @@
+"""Small files under a path or URI, without a JVM."""
+
+import re
+from uuid import uuid4
+
+from pyarrow import fs
+
+from watchlift.errors import UserError
+
+
+def native_uri(location: str) -> str:
+    """Hadoop calls S3 `s3a`; Arrow and delta-rs call it `s3`."""
+    return re.sub(r"^s3[an]://", "s3://", location)
+
+
+def locate(location: str) -> tuple[fs.FileSystem, str]:
+    """The file system of a path or URI, and the path within it."""
+    if "://" not in location:
+        return fs.LocalFileSystem(), location
+    try:
+        return fs.FileSystem.from_uri(native_uri(location))
+    except (OSError, ValueError) as error:
+        raise UserError(f"cannot open {location}: {error}") from None
+
+
+class Files:
+    """A folder of small files. A reader sees a file's old content or its new, never a part."""
+
+    def __init__(self, location: str) -> None:
+        self.system, self.root = locate(location)
+
+    def read(self, name: str) -> bytes:
+        with self.system.open_input_file(f"{self.root}/{name}") as stream:
+            return stream.read()
+
+    def write(self, name: str, content: bytes) -> None:
+        path = f"{self.root}/{name}"
+        folder = path.rpartition("/")[0]
+        draft = f"{folder}/.{uuid4().hex}"
+        self.system.create_dir(folder)
+        with self.system.open_output_stream(draft) as stream:
+            stream.write(content)
+        self.system.move(draft, path)
+
+    def info(self, name: str) -> fs.FileInfo:
+        return self.system.get_file_info(f"{self.root}/{name}")
+
+    def exists(self, name: str) -> bool:
+        return self.info(name).type != fs.FileType.NotFound
+
+    def list(self, folder: str) -> list[fs.FileInfo]:
+        found = self.system.get_file_info(
+            fs.FileSelector(f"{self.root}/{folder}", allow_not_found=True)
+        )
+        return [info for info in found if not info.base_name.startswith(".")]
+
+    def remove(self, name: str) -> None:
+        """Remove a file, or a folder with all that is in it."""
+        info = self.info(name)
+        if info.type == fs.FileType.Directory:
+            self.system.delete_dir(info.path)
+        elif info.type == fs.FileType.File:
+            self.system.delete_file(info.path)

@@ -1,0 +1,148 @@
+"""The Spark session: the submitter's own, or a local one with Delta on its class path."""
+
+import logging
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from importlib.metadata import version
+from pathlib import Path
+
+import pyspark
+from pyspark import SparkConf, SparkContext
+from pyspark.sql import SparkSession
+
+from watchlift.errors import UserError
+
+log = logging.getLogger(__name__)
+
+DEFAULTS = {
+    "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
+    "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # Kernels are vectorised, so their fixed cost per batch is worth spreading.
+    "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
+    # Features have a column per measure, bucket and window; past this limit Spark interprets.
+    "spark.sql.codegen.maxFields": "400",
+}
+LOCAL = {
+    "spark.master": "local[*]",
+    "spark.driver.memory": "4g",
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+    "spark.sql.shuffle.partitions": str(os.cpu_count()),
+    "spark.databricks.delta.snapshotPartitions": "1",
+    # It walks the Python stack for each column expression, only to enrich error messages.
+    "spark.python.sql.dataFrameDebugging.enabled": "false",
+}
+
+
+def delta_package() -> str:
+    """The Maven coordinates of the Delta jars that match the installed Spark and delta-spark."""
+    spark_minor = ".".join(pyspark.__version__.split(".")[:2])
+    return f"io.delta:delta-spark_{spark_minor}_2.13:{version('delta-spark')}"
+
+
+def spark_session(settings: Mapping[str, str | bool] | None = None) -> SparkSession:
+    """The process's session. Settings that a submitter or a caller made are never overridden."""
+    if active := SparkSession.getActiveSession():
+        return active
+    wanted = {**DEFAULTS, **{key: str(value) for key, value in (settings or {}).items()}}
+    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
+    return _submitted(wanted) if submitted else _launch(wanted)
+
+
+def _submitted(settings: Mapping[str, str]) -> SparkSession:
+    SparkContext._ensure_initialized()  # so that SparkConf holds what spark-submit was given
+    conf = SparkConf()
+    for key, value in settings.items():
+        conf.setIfMissing(key, value)
+    spark = SparkSession.builder.config(conf=conf).getOrCreate()
+    if not _has_delta(spark):
+        raise UserError(
+            f"Spark cannot find Delta: give spark-submit `--packages {delta_package()}`, "
+            "or `--jars $(watchlift jars)`"
+        )
+    return spark
+
+
+def _has_delta(spark: SparkSession) -> bool:
+    loader = spark.sparkContext._gateway.jvm.Thread.currentThread().getContextClassLoader()  # type: ignore[union-attr]
+    return loader.getResource("io/delta/tables/DeltaTable.class") is not None
+
+
+def _launch(settings: Mapping[str, str]) -> SparkSession:
+    if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
+        raise UserError("Spark needs Java 17 or newer, and there is no `java` on the PATH")
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    conf: dict[str, str] = dict(settings)
+    is_local = conf.get("spark.master", "local").startswith("local")
+    if is_local:
+        conf = {**LOCAL, **conf}
+    if "spark.jars" not in conf:
+        jars = [str(jar) for jar in delta_jars()]
+        if is_local and "spark.driver.extraClassPath" not in conf:
+            conf["spark.driver.extraClassPath"] = os.pathsep.join(jars)  # nothing to copy
+        else:
+            conf["spark.jars"] = ",".join(jars)
+    with _stderr_to(spark_log()):
+        return SparkSession.builder.appName("watchlift").config(map={**conf}).getOrCreate()
+
+
+def cache_folder() -> Path:
+    folder = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"), "watchlift")
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def spark_log() -> Path:
+    """Where a session that watchlift starts leaves Spark's own output."""
+    return cache_folder() / "spark.log"
+
+
+def delta_jars() -> list[Path]:
+    """Delta's jars, fetched from Maven on first use. The delta-spark wheel holds none."""
+    package = delta_package()
+    folder = cache_folder() / package.replace(":", "-")
+    if not folder.exists():
+        log.info("Fetching %s (once)", package)
+        with tempfile.TemporaryDirectory(dir=cache_folder()) as ivy:
+            nothing = Path(ivy, "nothing.py")
+            nothing.touch()
+            submit = Path(pyspark.__file__).parent / "bin" / "spark-submit"
+            fetch = subprocess.run(
+                [submit, "--packages", package, "--conf", f"spark.jars.ivy={ivy}", nothing],
+                env={
+                    **os.environ,
+                    "PYSPARK_PYTHON": sys.executable,
+                    "SPARK_HOME": str(submit.parents[1]),
+                },
+                capture_output=True,
+            )
+            if fetch.returncode:
+                spark_log().write_bytes(fetch.stdout + fetch.stderr)
+                raise UserError(
+                    f"cannot fetch {package} from Maven (see {spark_log()}); without Maven "
+                    "access, list Delta's jars under `spark: {spark.jars: ...}`"
+                )
+            if not folder.exists():  # another process may have been quicker
+                Path(ivy, "jars").rename(folder)
+    # Spark ships its own, newer copies of their other dependencies.
+    return sorted([*folder.glob("io.delta_*.jar"), *folder.glob("io.unitycatalog_*.jar")])
+
+
+@contextmanager
+def _stderr_to(path: Path) -> Iterator[None]:
+    """A JVM started in this block keeps writing to `path`, and leaves the terminal to us."""
+    terminal = os.dup(2)
+    try:
+        with path.open("wb") as file:
+            os.dup2(file.fileno(), 2)
+            yield
+    finally:
+        os.dup2(terminal, 2)
+        os.close(terminal)

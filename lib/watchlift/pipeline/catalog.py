@@ -1,0 +1,50 @@
+"""Every declared table, and SQL over those that a warehouse holds."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from watchlift.days import ALL_DAYS
+from watchlift.errors import UserError
+from watchlift.table import METRICS, Table
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+    from watchlift.lake.lake import Lake
+
+_DOMAINS = ("events", "features", "alignment", "uplift", "decisions", "publishing", "report")
+
+
+def tables() -> dict[str, Table]:
+    """The tables by name, in the order of the pipeline."""
+    declared = [
+        value
+        for domain in _DOMAINS
+        for value in vars(import_module(f"watchlift.{domain}.tables")).values()
+        if isinstance(value, Table)
+    ]
+    return {table.name: table for table in (*declared, METRICS)}
+
+
+def stored_tables(lake: "Lake") -> list[Table]:
+    return [table for table in tables().values() if lake.exists(table)]
+
+
+def query(lake: "Lake", sql: str) -> "DataFrame":
+    """Run Spark SQL in which the warehouse's tables go by their names."""
+    from pyspark.errors import AnalysisException
+
+    stored = stored_tables(lake)
+    if not stored:
+        raise UserError(f"{lake.config.warehouse} holds no tables yet")
+    for table in stored:
+        if table.name in sql.lower():  # opening a table takes Spark up to a second
+            lake.read(table, ALL_DAYS).createOrReplaceTempView(table.name)
+    try:
+        return lake.spark.sql(sql)
+    except AnalysisException as error:
+        problem = str(error).strip().splitlines()[0].partition(" SQLSTATE")[0]
+        if error.getCondition() == "TABLE_OR_VIEW_NOT_FOUND":
+            names = ", ".join(table.name for table in stored)
+            problem = f"{problem.partition('. ')[0]}. The tables are {names}"
+        raise UserError(problem) from None

@@ -1,0 +1,62 @@
+"""Reasons to refuse a run before it has changed anything."""
+
+from collections.abc import Sequence
+from datetime import date
+
+from watchlift import plan
+from watchlift.config import Config
+from watchlift.days import Days, describe
+from watchlift.errors import UserError
+from watchlift.lake.lake import Lake
+
+MAX_DAYS = 1000
+
+
+def check_range(config: Config, days: Days) -> None:
+    if not days:
+        raise UserError(f"the range ends on {days.last}, before it starts on {days.first}")
+    if len(days) > MAX_DAYS:
+        raise UserError(f"{days} is {len(days):,} days, and a run takes at most {MAX_DAYS:,}")
+    if config.first_day and days.first < config.first_day:
+        raise UserError(f"{days.first} is before the config's first_day, {config.first_day}")
+
+
+def check_meaning(lake: Lake, jobs: Sequence[plan.Job], days: Days) -> None:
+    """Refuse to put rows beside stored ones that mean something else, or to read those."""
+    if lake.ledger.span is None:
+        return
+    running = {job.name for job in jobs}
+    read = {need.job for job in jobs for need in job.needs(lake.config)}
+    for job in (plan.JOBS[name] for name in plan.JOBS if name in running | read):
+        current = lake.ledger.settings(job)
+        for key in job.meaning:
+            others = [
+                day
+                for day, entry in lake.ledger.entries(job.name).items()
+                if entry.settings.get(key, current[key]) != current[key]
+                and not entry.expired
+                and day >= lake.first_day
+                and not (job.name in running and day in days)
+            ]
+            if others:
+                raise UserError(
+                    f"`{key}` has changed since {job.name} was built for {describe(others)}, and "
+                    "the two must not mix: change it back, or rebuild with `watchlift run --stale`"
+                )
+
+
+def check_inputs(lake: Lake, job: plan.Job, days: Sequence[date]) -> None:
+    """A day needs its own inputs. Earlier ones may be missing, which makes it stale."""
+    if job.name == "ingest":
+        return
+    for day in days:
+        for name, needed in job.inputs(lake.config, lake.first_day, day).items():
+            if day in needed and not lake.ledger.finished(name, day):
+                raise UserError(f"{job.name} needs {name} for {day}: run that job first")
+            entries = lake.ledger.entries(name)
+            gone = [d for d in needed if d in entries and entries[d].expired]
+            if gone and not plan.JOBS[name].trains:
+                raise UserError(
+                    f"{job.name} for {day} needs {name} for {describe(gone)}, which retention "
+                    "has removed: run those days again first"
+                )

@@ -1,0 +1,124 @@
+"""Runs jobs over days, in the plan's order, and keeps the ledger."""
+
+import logging
+import time
+from collections.abc import Sequence
+from importlib import import_module
+
+from watchlift import plan
+from watchlift.config import Config
+from watchlift.days import Days, describe
+from watchlift.errors import DayFailed, UserError
+from watchlift.lake.lake import Lake
+from watchlift.lake.ledger import State
+from watchlift.pipeline import guards
+
+log = logging.getLogger(__name__)
+
+
+def run(config: Config, days: Days, jobs: Sequence[str] = (), *, allow_erase: bool = False) -> Lake:
+    """Run the named jobs, or all that the config enables, and return the warehouse.
+
+    If a day fails, every job still does the days before it, and then the failure is raised.
+    """
+    selected = plan.select(config, jobs)
+    guards.check_range(config, days)
+    lake = Lake(config, allow_erase=allow_erase)
+    failure = None
+    with lake.lock():
+        guards.check_meaning(lake, selected, days)
+        for job in selected:
+            try:
+                run_job(lake, job, days)
+            except DayFailed as error:
+                failure, days = error, days.before(error.day)
+    if failure:
+        raise failure
+    return lake
+
+
+def run_stale(
+    config: Config, days: Days | None = None, jobs: Sequence[str] = (), *, allow_erase: bool = False
+) -> Lake:
+    """Redo the days that are missing, failed or stale, or whose log has changed.
+
+    Without `days`, that is from the warehouse's first day to the last one ingested.
+    """
+    from watchlift.pipeline.status import changed_in_source
+
+    lake = Lake(config, allow_erase=allow_erase)
+    failure = None
+    with lake.lock():
+        days = days or lake.ledger.span or Days.of(lake.first_day)
+        guards.check_range(config, days)
+        for job in plan.select(config, jobs):
+            # Judged job by job: redoing an input to the same result leaves its readers complete.
+            due = days if job.name == "ingest" else job.due(lake.first_day, days)
+            redo = {day for day in due if lake.ledger.status(job.name, day).state != State.COMPLETE}
+            if job.name == "ingest" and len(redo) < len(days):
+                redo.update(changed_in_source(lake, days))
+            try:
+                for stretch in Days.runs(redo):
+                    run_job(lake, job, stretch)
+            except DayFailed as error:
+                failure, days = error, days.before(error.day)
+    if failure:
+        raise failure
+    return lake
+
+
+def run_job(lake: Lake, job: plan.Job, days: Days) -> None:
+    """Run one job on those of the days on which it is due. The caller holds the lock."""
+    if not days:
+        return
+    due = list(days) if job.name == "ingest" else job.due(lake.first_day, days)
+    if not due:
+        log.info("%-15s not due on %s", job.name, days)
+        return
+    guards.check_inputs(lake, job, due)
+    started = time.monotonic()
+    if job.name == "publish":
+        _publish(lake, job, Days(due[0], due[-1]))
+    else:
+        for stretch in map(Days.of, due) if job.calendar else Days.runs(due):
+            _call(lake, job, stretch)
+    entries = lake.ledger.entries(job.name)
+    rows = sum(sum(entries[day].rows.values()) for day in due if day in entries)
+    wrote = f"{rows:,} rows, " if rows else ""
+    log.info("%-15s %s: %s%.1f s", job.name, describe(due), wrote, time.monotonic() - started)
+    if stale := [day for day in due if lake.ledger.status(job.name, day).state == State.STALE]:
+        reason = lake.ledger.status(job.name, stale[0]).reason
+        log.warning(
+            "%s is stale for %s (%s): `watchlift run --stale` redoes it",
+            *(job.name, describe(stale), reason),
+        )
+
+
+def _call(lake: Lake, job: plan.Job, days: Days) -> None:
+    log.info("%s %s", job.name, days, extra={"progress": True})
+    entry_point = getattr(import_module(job.module), job.name)
+    with lake.running(job, days):
+        entry_point(lake, lake.config, days)
+
+
+def _publish(lake: Lake, job: plan.Job, days: Days) -> None:
+    """Publish the days that are whole and pass their checks. The others leave serving as it is."""
+    from watchlift.pipeline.checks import blocked_days
+
+    whole = [day for day in days if not lake.ledger.gaps(job, day)]
+    if waiting := [day for day in days if day not in whole]:
+        log.warning(
+            "Not publishing %s, which rests on days that are missing: "
+            "`watchlift run --stale` builds them and publishes",
+            describe(waiting),
+        )
+    blocked = blocked_days(lake, days) if whole else {}
+    for stretch in Days.runs(day for day in whole if day not in blocked):
+        _call(lake, job, stretch)
+    for day, reason in blocked.items():
+        lake.ledger.begin(job.name, [day], error=f"blocked: {reason}")
+    if blocked:
+        raise UserError(
+            f"{describe(blocked)} not published, and the day before stays served: "
+            f"{blocked[min(blocked)]}"
+        )
