@@ -155,6 +155,6 @@ experiment:
   outcome_days: {outcome_days}
 decisions:
   arms: {{short: 0, medium: 2, long: 3}}   # the duration bucket that each arm boosts
-  fic: {{category: category, context: [tab]}}
+  fic: {{category: category, context: [tab], max_requests: 30000}}
 """
 CANDIDATES = "candidates: {path: candidates}\n"

@@ -1,0 +1,1 @@
+"""CDUM's second half: FIC, and the arm for each request."""

@@ -1,0 +1,1 @@
+"""FIC and the kernels around it, with no Spark."""

@@ -1,0 +1,1 @@
+"""One bundle a day for the ranker, and which of them is served."""

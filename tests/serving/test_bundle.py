@@ -1,0 +1,149 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import numpy as np
+import pytest
+
+from benchmarks import decisions_plain as plain
+from watchlift.errors import UserError
+from watchlift.serving import Bundle, Server
+from watchlift.serving.artifact import Artifact
+from watchlift.serving.waves import Waves
+
+
+@pytest.fixture(scope="module")
+def network():
+    return plain.random_network()
+
+
+@pytest.fixture(scope="module")
+def bundle(network):
+    return Bundle.from_artifact(plain.bundle_of(network))
+
+
+@pytest.fixture
+def asked():
+    return plain.random_request(np.random.default_rng(0))
+
+
+def point(warehouse, artifact):
+    artifact.write(warehouse / artifact.version)
+    (warehouse / "draft").write_text(json.dumps({"path": artifact.version}))
+    (warehouse / "draft").rename(warehouse / "serving.json")
+
+
+@pytest.mark.parametrize("views", [0, 1, 50, 200])
+def test_the_folded_onnx_graph_equals_the_literal_model(network, bundle, views):
+    literal, rng = plain.PlainFic(network), np.random.default_rng(views)
+    for _ in range(10):
+        request = plain.random_request(rng, views)
+        decision, (arm, interest, score) = (
+            bundle.decide(**request),
+            plain.plain_decide(literal, **request),
+        )
+        assert decision.interest == pytest.approx(interest, rel=1e-5)
+        assert decision.score == pytest.approx(score, abs=1e-3)
+        assert (decision.arm, decision.probability, decision.bundle) == (arm, 1, bundle.id)
+
+
+def test_a_user_with_no_scores_and_no_views_gets_control(bundle):
+    decision = bundle.decide("new user", plain.NOW, None, context={"tab": None})
+    assert (decision.arm, decision.group, decision.score) == ("control", "fallback", {})
+
+
+def test_only_eligible_users_are_held_and_their_decisions_are_assignments(network, asked):
+    waves = Waves("2025-03-01", 7, holdback=0, explore=1, salt="", arms=plain.RULE.arms)
+    bundle = Bundle.from_artifact(plain.bundle_of(network, waves=waves))
+    decision = bundle.decide(**asked)
+    assert (decision.group, decision.probability) == ("explore", 0.25)
+    assert decision.assigned_at == datetime(2025, 3, 1, tzinfo=UTC)
+    asked["scores"] |= {"eligible": False, "best_arm": "control"}
+    assert bundle.decide(**asked)[:2] == ("control", 1)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "reason"),
+    [
+        (lambda asked: asked["scores"].update(scores_id="older"), "these scores are older"),
+        (
+            lambda asked: asked.update(request_time=1_741_000_000),
+            "request_time must be whole micro",
+        ),
+        (
+            lambda asked: asked["views"].update(event_time=[1_741_000_000_000] * 50),
+            "event_time must",
+        ),
+        (lambda asked: asked["views"].pop("like"), "lacks 'like'"),
+        (lambda asked: asked["views"].update(duration=[30]), "differ in length"),
+        (lambda asked: asked.pop("context"), "lacks 'tab'"),
+    ],
+)
+def test_a_request_that_would_be_misread_is_refused(bundle, asked, spoil, reason):
+    spoil(asked)
+    with pytest.raises(UserError, match=reason):
+        bundle.decide(**asked)
+
+
+def test_a_damaged_newer_or_foreign_folder_is_refused(network, tmp_path):
+    for name in ("damaged", "partial", "newer"):
+        plain.bundle_of(network).write(tmp_path / name)
+    Artifact("fic").write(tmp_path / "foreign")
+    (tmp_path / "damaged/fic/fic.onnx").write_bytes(b"cut short")
+    (tmp_path / "partial/fic/fic.onnx").unlink()
+    manifest = tmp_path / "newer/manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
+    reasons = {
+        "damaged": "checksum",
+        "partial": "incomplete",
+        "newer": "upgrade",
+        "foreign": "not a",
+    }
+    for name, reason in reasons.items():
+        with pytest.raises(UserError, match=reason):
+            Bundle.load(tmp_path / name)
+
+
+def test_threads_get_whole_answers_while_bundles_are_swapped(tmp_path, asked):
+    artifacts = [plain.bundle_of(plain.random_network(seed)) for seed in (1, 2)]
+    expected = {one.version: Bundle.from_artifact(one).decide(**asked) for one in artifacts}
+    point(tmp_path, artifacts[0])
+    server, decisions = Server(tmp_path), []
+    with ThreadPoolExecutor(4) as pool:
+        for turn in range(1, 9):
+            running = [pool.submit(lambda: server.bundle.decide(**asked)) for _ in range(100)]
+            point(tmp_path, artifacts[turn % 2])
+            assert server.refresh()
+            decisions += [future.result() for future in running]
+    assert not server.refresh()
+    assert {decision.bundle for decision in decisions} == set(expected)
+    assert all(decision == expected[decision.bundle] for decision in decisions)
+
+
+def test_a_server_keeps_its_bundle_if_the_next_is_damaged(network, tmp_path):
+    with pytest.raises(UserError, match="no bundle has been published"):
+        Server(tmp_path)
+    good, bad = plain.bundle_of(network), plain.bundle_of(plain.random_network(1))
+    point(tmp_path, good)
+    server = Server(lambda name: (tmp_path / name).read_bytes())
+    point(tmp_path, bad)
+    (tmp_path / bad.version / "fic/fic.onnx").write_bytes(b"")
+    with pytest.raises(UserError, match="damaged"):
+        server.refresh()
+    assert server.bundle.id == good.version
+
+
+def test_serving_imports_only_numpy_and_onnxruntime(network, tmp_path):
+    point(tmp_path, plain.bundle_of(network))
+    script = f"""
+import sys
+before = set(sys.modules)
+from watchlift.serving import Server
+Server(sys.argv[1]).bundle.decide(1, {plain.NOW}, None, context={{"tab": "home"}})
+loaded = {{name.partition(".")[0] for name in set(sys.modules) - before}}
+print(*sorted(name for name in loaded - sys.stdlib_module_names if name[0] != "_"))
+"""
+    loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
+    assert set(loaded) - {"tzdata"} == {"numpy", "onnxruntime", "watchlift"}
