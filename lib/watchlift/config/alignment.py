@@ -6,7 +6,7 @@ from typing import Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from watchlift.config.base import Name, Section
-from watchlift.config.sources import Source, Units
+from watchlift.config.sources import Log
 
 BUILT_IN_FACTORS = ("video_popularity", "video_age", "user_activity")
 IDS = ("user_id", "video_id")
@@ -27,9 +27,13 @@ class Factor(Section):
         "have any number of values, and needs `method: mean`.",
     )
     bins: int | None = Field(
-        None, ge=1, le=1000, description="Cut at this many quantiles. The default is 10."
+        None,
+        ge=1,
+        le=200,
+        description="Cut at this many quantiles. By default it is cut at its deciles, and those of "
+        "a smooth step's first continuous factor are halved if there are rows enough.",
     )
-    edges: list[float] | None = Field(None, max_length=999, description="Cut at these values.")
+    edges: list[float] | None = Field(None, max_length=199, description="Cut at these values.")
 
     @model_validator(mode="after")
     def _is_cut_one_way(self) -> Self:
@@ -152,7 +156,7 @@ class Alignment(Step):
         "uploaded_at", description="For `video_age`: the column with the video's upload time."
     )
     evidence_rows: int = Field(
-        100_000, ge=1000, description="A larger day's evidence comes from a sample of its users."
+        50_000, ge=1000, description="A larger day's evidence comes from a sample of its users."
     )
     top_k: int = Field(5, ge=1, description="The exposure mix is that of each user's top k.")
     behavior: Behavior = Behavior()
@@ -230,6 +234,10 @@ class Alignment(Step):
         return self.trains or "video_popularity" in self.factor_names
 
     @property
+    def uses_features(self) -> bool:
+        return self.uses_user_features or self.uses_video_features
+
+    @property
     def lookback(self) -> int:
         """How far back a day's results can reach: to the refit before it, then over its window."""
         week_since_refit, drift_from_yesterday = 7, 1
@@ -237,14 +245,6 @@ class Alignment(Step):
         return drift_from_yesterday + week_since_refit + window
 
 
-class Candidates(Source):
+class Candidates(Log):
     """A sample of the ranker's candidates: user_id, video_id, event_time (that of the request),
     the logged predictions, and the factors that are not user or video attributes."""
-
-    units: Units = Units()
-    date_partition: Name | None = Field(
-        None, description="The source's own date partition column. It serves only to skip files."
-    )
-    partition_slack: int = Field(
-        2, ge=0, description="How many days a row's partition may be away from its own day."
-    )

@@ -1,0 +1,1 @@
+"""AlignPxtr: predictions with duration and other biases taken out."""

@@ -1,0 +1,48 @@
+"""A refit: the bucket edges, and a model for each signal that has no logged prediction."""
+
+from typing import Any
+
+from watchlift.alignment.frames import rows
+from watchlift.alignment.frames.samples import row_sample
+from watchlift.alignment.models.factors import fit_factors
+from watchlift.alignment.models.refits import target_quantiles
+from watchlift.config import Config
+from watchlift.days import Days
+from watchlift.events.tables import EVENTS
+from watchlift.lake.lake import Lake
+from watchlift.serving.align_factors import factor_to_json
+from watchlift.serving.artifact import Artifact
+
+EDGE_ROWS = 100_000
+
+
+def train_behavior(lake: Lake, config: Config, days: Days) -> None:
+    """Fit, on the days up to a training day, what stays fixed until the next one."""
+    alignment = config.alignment
+    target_quantiles(alignment.target)  # a bad target is refused before any work
+    window = days.back(alignment.window - 1).since(lake.first_day)
+    population = rows.population(lake, config, window)
+    size = population.count() if config.candidates else _views(lake, window)
+    sample = row_sample(population, alignment.factor_names, EDGE_ROWS / max(size, 1))
+    factors = [fit_factors(sample, step, alignment, size) for step in alignment.chain]
+
+    files, behavior = _behavior_models(lake, config, days) if alignment.trains else ({}, {})
+    meta = {"factors": [list(map(factor_to_json, step)) for step in factors], "behavior": behavior}
+    lake.save(Artifact("behavior", files, meta, days.last), days.last)
+
+
+def _behavior_models(
+    lake: Lake, config: Config, days: Days
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    from watchlift.alignment.models import behavior  # imports LightGBM
+
+    settings = config.alignment.behavior
+    window = days.back(settings.days - 1).since(lake.first_day)
+    views = rows.views(lake, config, window)
+    sample = row_sample(views, views.columns, settings.max_rows / max(_views(lake, window), 1))
+    inputs = [name for name in views.columns if name.startswith(rows.INPUT)]
+    return behavior.fit(sample, inputs, config.alignment.trained_signals, settings.trees)
+
+
+def _views(lake: Lake, days: Days) -> int:
+    return sum(count for day, count in lake.rows(EVENTS).items() if day in days)

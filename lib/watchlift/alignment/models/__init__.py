@@ -1,0 +1,1 @@
+"""Alignment on NumPy arrays: summaries, estimators, the behaviour model and the evidence."""

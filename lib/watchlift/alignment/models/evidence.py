@@ -1,0 +1,185 @@
+"""One day's evidence, from a sample of its users: how much bias is gone, and at what price."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import date
+from typing import Any
+
+import numpy as np
+
+from watchlift.alignment.models import measures
+from watchlift.alignment.models.summaries import summarise
+from watchlift.serving.align_factors import Category, Columns, Factor, factorise
+from watchlift.serving.alignment import TARGET_LEVELS, AlignmentMap
+from watchlift.table import Metric
+
+FINAL = "final"
+STAGES = ("before", "after")
+PERCENTILES = np.linspace(0, 1, 101)
+MAX_GROUPS = 50
+
+Profile = dict[str, Any]
+"""A row of `alignment_profiles`."""
+
+
+@dataclass(frozen=True)
+class Groups:
+    """A factor as the evidence sees it: the day's own deciles, or its commonest categories."""
+
+    name: str
+    labels: Sequence[str]
+    codes: np.ndarray
+    numbers: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, factor: Factor, values: np.ndarray) -> "Groups":
+        if not isinstance(factor, Category):
+            numbers = np.asarray(values, np.float32)
+            codes = measures.quantile_groups(numbers)
+            labels = ["(null)", *(f"q{code:02}" for code in range(1, codes.max(initial=0) + 1))]
+            return cls(factor.name, labels, codes, numbers)
+        found, which = factorise(values)
+        counted = zip(-np.bincount(which, minlength=len(found)), found, strict=True)
+        ranked = sorted((count, value) for count, value in counted if count and value is not None)
+        common = Category(factor.name, sorted(value for _, value in ranked[:MAX_GROUPS]))
+        return cls(factor.name, ["(null)", *common.values, "(other)"], common.codes(values))
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A sample's scores under one signal, before and after. Rows with no score are left out."""
+
+    signal: str
+    rows: np.ndarray
+    users: np.ndarray
+    values: Mapping[str, np.ndarray]
+    ranks: Mapping[str, np.ndarray]
+
+
+def score_sample(sample: Columns, served: AlignmentMap) -> list[Scored]:
+    """Each signal, then the fusion. Its "before" is Eq. 6 on standardised raw predictions."""
+    after = served.score(sample)
+    users = np.unique(sample["user_id"], return_inverse=True)[1]
+    before = {signal: np.asarray(sample[f"x_{signal}"], np.float32) for signal in served.weights}
+    if (fused := ~np.isnan(after["z_final"])).any():
+        terms = [
+            weight * before[signal] / (before[signal][fused].std(dtype=np.float64) or 1.0)
+            for signal, weight in served.weights.items()
+        ]
+        before[FINAL] = np.sum(terms, axis=0).astype(np.float32)
+    scored = []
+    for signal, x in before.items():
+        z = after[f"z_{signal}"]
+        if len(rows := np.flatnonzero(~np.isnan(z))):
+            values = dict(zip(STAGES, (x[rows], z[rows]), strict=True))
+            ranks = {stage: measures.mid_ranks(values[stage]) for stage in STAGES}
+            scored.append(Scored(signal, rows, users[rows], values, ranks))
+    return scored
+
+
+def factor_groups(sample: Columns, served: AlignmentMap) -> list[Groups]:
+    factors = {factor.name: factor for step in served.steps for factor in step.factors}
+    return [Groups.of(factor, sample[name]) for name, factor in factors.items()]
+
+
+def ranking_quality(day: date, scored: Scored, views: Columns) -> Iterator[Metric]:
+    """GAUC for the signal's own action if it is one, and otherwise for long plays."""
+    labels = views.get(f"_did_{scored.signal}", views["_long"])[scored.rows].astype(float)
+    known = ~np.isnan(labels)
+    for stage, ranks in scored.ranks.items():
+        value = measures.gauc(scored.users[known], ranks[known], labels[known])
+        yield Metric(day, f"gauc_{stage}", value, scored.signal, rows=int(known.sum()))
+
+
+def bias(day: date, scored: Scored, factors: Sequence[Groups], k: int) -> Iterator[Metric]:
+    """How much each factor tells about the scores, and how it tilts each user's top k."""
+    for stage, ranks in scored.ranks.items():
+        has_choice, best = measures.top_k(scored.users, ranks, k)
+        for factor in factors:
+            where, codes = f"{scored.signal}/{factor.name}", factor.codes[scored.rows]
+            information, floor = measures.mutual_information(codes, ranks)
+            found = {
+                f"mutual_information_{stage}": information,
+                f"rank_correlation_{stage}": _rank_correlation(factor, scored.rows, ranks),
+            }
+            if stage == "after":
+                found["mutual_information_floor"] = floor
+            yield from (Metric(day, name, v, where, rows=len(codes)) for name, v in found.items())
+            if picked := int(best.sum()):
+                # Each user supplies k rows, so the neutral mix also weighs users equally.
+                weights = has_choice / np.bincount(scored.users)[scored.users]
+                neutral = np.bincount(codes, weights) / weights.sum()
+                mix = np.bincount(codes, best) / picked
+                tilt = np.abs(mix - neutral).sum() / 2
+                yield Metric(day, f"top_k_tilt_{stage}", tilt, where, rows=picked)
+                for code in np.flatnonzero(neutral):
+                    group = f"{where}/{factor.labels[code]}"
+                    yield Metric(day, f"top_k_share_{stage}", mix[code], group, rows=picked)
+
+
+def _rank_correlation(factor: Groups, rows: np.ndarray, ranks: np.ndarray) -> float:
+    """Spearman's. Categories have no order, so they are taken in that of their mean rank."""
+    codes = factor.codes[rows]
+    if factor.numbers is None:
+        means = np.bincount(codes, ranks) / np.bincount(codes).clip(1)
+        return measures.correlation(means[codes], ranks)
+    known = codes > 0
+    both = (measures.mid_ranks(values[known]) for values in (factor.numbers[rows], ranks))
+    return measures.correlation(*both)
+
+
+def uniformity(
+    day: date, scored: Scored, factors: Sequence[Groups], served: AlignmentMap
+) -> Iterator[Metric]:
+    """For quantile-aligned signals, with any target undone: overall, and on average in a group."""
+    if scored.signal == FINAL or served.steps[-1].method != "quantile":
+        return
+    z = scored.values["after"]
+    if served.target is not None:
+        z = np.interp(z, served.target, TARGET_LEVELS)
+    name = "distance_from_uniform"
+    yield Metric(day, name, measures.distance_from_uniform(z), scored.signal, rows=len(z))
+    for factor in factors:
+        codes = factor.codes[scored.rows]
+        parts = [z[codes == code] for code in np.flatnonzero(np.bincount(codes))]
+        mean = sum(len(part) * measures.distance_from_uniform(part) for part in parts) / len(z)
+        yield Metric(day, name, mean, f"{scored.signal}/{factor.name}", rows=len(z))
+
+
+def profiles(day: date, scored: Scored, factors: Sequence[Groups]) -> Iterator[Profile]:
+    """The percentiles of the scores before and after: overall, and in each group of each factor."""
+    everything = Groups("", [""], np.zeros(scored.rows[-1] + 1, np.intp))
+    for factor in (everything, *factors):
+        codes = factor.codes[scored.rows]
+        before, after = (summarise(codes, scored.values[stage]) for stage in STAGES)
+        percentiles = zip(before.quantiles(PERCENTILES), after.quantiles(PERCENTILES), strict=True)
+        for code, rows, (x, z) in zip(after.bucket, after.rows, percentiles, strict=True):
+            is_ranged = factor.numbers is not None and code
+            numbers = factor.numbers[factor.codes == code] if is_ranged else None  # type: ignore[index]
+            yield {
+                "date": day,
+                "signal": scored.signal,
+                "factor": factor.name,
+                "bucket": factor.labels[code],
+                "low": None if numbers is None else float(numbers.min()),
+                "high": None if numbers is None else float(numbers.max()),
+                "rows": int(rows),
+                "before": x,
+                "after": z,
+            }
+
+
+def drift(today: Sequence[Profile], yesterday: Sequence[Profile]) -> Iterator[Metric]:
+    """How far the scores' distribution moved in a day: overall, and on average in a group."""
+    earlier = {(row["signal"], row["factor"], row["bucket"]): row for row in yesterday}
+    pairs: dict[str, list[tuple[Profile, Profile]]] = {}
+    for row in today:
+        if match := earlier.get((row["signal"], row["factor"], row["bucket"])):
+            where = "/".join(filter(None, [row["signal"], row["factor"]]))
+            pairs.setdefault(where, []).append((row, match))
+    for where, matched in pairs.items():
+        rows = [row["rows"] for row, _ in matched]
+        for stage in STAGES:
+            distances = [measures.distance_between(new[stage], old[stage]) for new, old in matched]
+            mean = float(np.average(distances, weights=rows))
+            yield Metric(today[0]["date"], f"drift_{stage}", mean, where, rows=sum(rows))

@@ -1,0 +1,144 @@
+"""Mergeable summaries of predictions, for all the buckets of a model at once.
+
+A bucket's summary is `POINTS` evenly spaced order statistics of its exactly sorted values. So
+ties stay ties, the scale of the values does not matter, and nothing is random. Making a summary
+moves a rank by at most 1 / (2 POINTS), and so does each merge.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+POINTS = 1000
+
+_PER_BUCKET = ("bucket", "rows", "mean", "variance")
+_SIGN = np.int32(-(2**31))
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One entry per bucket that has rows, in ascending order of bucket."""
+
+    bucket: np.ndarray
+    rows: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    points: np.ndarray
+    """The buckets' order statistics, end to end. The outer two are the minimum and maximum."""
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.minimum(self.rows, POINTS)
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        return np.cumsum(self.sizes) - self.sizes
+
+    def to_row(self) -> dict[str, Any]:
+        arrays = {name: getattr(self, name).tolist() for name in _PER_BUCKET}
+        return arrays | {"points": self.points.tobytes()}
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> "Summary":
+        arrays = {name: np.array(row[name]) for name in _PER_BUCKET}
+        return cls(**arrays, points=np.frombuffer(row["points"], np.float32))
+
+    def quantiles(
+        self, levels: np.ndarray, entries: np.ndarray | slice = slice(None)
+    ) -> np.ndarray:
+        """One row per entry, interpolated between its points."""
+        sizes, starts = self.sizes[entries, None], self.starts[entries, None]
+        at = np.clip(levels * sizes - 0.5, 0, sizes - 1)
+        whole = at.astype(np.intp)
+        low = self.points[starts + whole].astype(np.float64)
+        high = self.points[starts + np.minimum(whole + 1, sizes - 1)]
+        return (low + (at - whole) * (high - low)).astype(np.float32)
+
+
+def summarise(bucket: np.ndarray, values: np.ndarray) -> Summary:
+    """Summarise finite 32-bit floats by bucket. The order of the rows makes no difference."""
+    keys = _sort_keys(bucket, values)
+    keys.sort()
+    ordered = _values(keys)
+    ends = np.searchsorted(keys, np.arange(1, int(bucket.max()) + 2, dtype=np.uint64) << 48)
+    counts = np.diff(ends, prepend=0)
+    (present,) = counts.nonzero()
+    rows = counts[present]
+    starts = ends[present] - rows
+
+    # Moments about the median keep their precision when the spread is tiny.
+    median = ordered[starts + rows // 2].astype(np.float64)
+    residual = np.repeat(median, rows)
+    np.subtract(ordered, residual, out=residual)
+    shift = np.add.reduceat(residual, starts) / rows
+    variance = np.add.reduceat(np.square(residual, out=residual), starts) / rows - shift**2
+    points = _thin(ordered, _ranks(rows).astype(np.intp), rows, starts, starts + rows - 1)
+    return Summary(present, rows, median + shift, np.maximum(variance, 0), points)
+
+
+def merge(summaries: Sequence[Summary], coarsen: int = 1) -> Summary:
+    """One summary of them all, in which every `coarsen` consecutive buckets have become one."""
+    if len(summaries) == 1 and coarsen == 1:
+        return summaries[0]
+    bucket, counts, means, variances, sizes, points = (
+        np.concatenate([getattr(summary, part) for summary in summaries])
+        for part in (*_PER_BUCKET, "sizes", "points")
+    )
+    merged, group = np.unique(bucket // coarsen, return_inverse=True)
+    rows = np.bincount(group, counts).astype(np.int64)
+    mean = np.bincount(group, counts * means) / rows
+    variance = np.bincount(group, counts * (variances + (means - mean[group]) ** 2)) / rows
+
+    # Each point carries, in the spare bits of its key, which of its group's entries it is from.
+    # That finds its weight after a plain sort, which is many times faster than an argsort.
+    order = np.argsort(group, kind="stable")
+    first_entry = np.searchsorted(group[order], np.arange(len(merged)))
+    member = np.argsort(order) - first_entry[group]
+    keys = _sort_keys(np.repeat(group.astype(np.uint16), sizes), points)
+    keys.view(np.uint16)[::4] = np.repeat(member.astype(np.uint16), sizes)
+    keys.sort()
+    lengths = np.bincount(group, sizes).astype(np.intp)
+    entry = np.repeat(first_entry, lengths) + keys.view(np.uint16)[::4]
+    reached = np.cumsum((counts / sizes)[order].take(entry))
+    ends = np.cumsum(lengths)
+    chosen = np.searchsorted(reached, _ranks(rows))
+    return Summary(
+        merged, rows, mean, variance, _thin(_values(keys), chosen, rows, ends - lengths, ends - 1)
+    )
+
+
+def _ranks(rows: np.ndarray) -> np.ndarray:
+    """The middles of equal slices of each bucket, with the buckets' rows counted end to end."""
+    sizes = np.minimum(rows, POINTS)
+    slices = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    before = np.repeat(np.cumsum(rows) - rows, sizes)
+    return before + (slices + 0.5) * np.repeat(rows / sizes, sizes)
+
+
+def _thin(
+    ordered: np.ndarray, chosen: np.ndarray, rows: np.ndarray, first: np.ndarray, last: np.ndarray
+) -> np.ndarray:
+    """The chosen values, with each bucket's outer two moved out to its extremes."""
+    sizes = np.minimum(rows, POINTS)
+    ends = np.cumsum(sizes)
+    chosen[ends - sizes], chosen[ends - 1] = first, last
+    return ordered[chosen]
+
+
+def _sort_keys(bucket: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Integers that sort as (bucket, value) does: 16 bits, 32 bits, and 16 spare ones."""
+    bits = (values + np.float32(0)).view(np.int32)  # the sum turns -0.0 into 0.0
+    bits ^= (bits >> 31) | _SIGN
+    keys = bits.view(np.uint32).astype(np.uint64)
+    keys <<= 16
+    keys.view(np.uint16)[3::4] = bucket
+    return keys
+
+
+def _values(keys: np.ndarray) -> np.ndarray:
+    bits = (keys >> 16).astype(np.uint32).view(np.int32)
+    bits ^= (~bits >> 31) | _SIGN
+    return bits.view(np.float32)
