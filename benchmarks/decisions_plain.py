@@ -59,7 +59,7 @@ def bundle_of(network, rule=RULE, waves=None, day=date(2025, 3, 2)):
         "timezone": "UTC",
         "rule": asdict(rule),
         "waves": waves and asdict(waves),
-        "scores": {"scores_id": "scores"},
+        "scores_id": "scores",
     }
     return pack(day, {"fic": model}, meta)
 

@@ -7,7 +7,7 @@ from watchlift.publishing.registry import Publication, serve, with_published
 
 def publish(record, *names):
     """A name such as 3b is a bundle of day 3."""
-    new = [Publication(date(2025, 3, int(name[0])), name, *[None] * 6) for name in names]
+    new = [Publication(date(2025, 3, int(name[0])), name, *[None] * 7) for name in names]
     return with_published(record, new)
 
 

@@ -6,6 +6,7 @@ from datetime import date, timedelta
 
 from pyspark.sql import DataFrame
 
+from watchlift.alignment.frames.rows import read_candidates
 from watchlift.batches import to_arrays
 from watchlift.config import Config
 from watchlift.days import Days
@@ -13,10 +14,10 @@ from watchlift.decisions import frames
 from watchlift.decisions.models.policy import rule_for, waves_for
 from watchlift.decisions.models.replay import Setup
 from watchlift.decisions.tables import DECISIONS
+from watchlift.errors import UserError
 from watchlift.events.tables import EVENTS
 from watchlift.features.tables import REQUEST_LABELS, USER_FEATURES
 from watchlift.lake.lake import Lake
-from watchlift.lake.sources import require
 from watchlift.serving.bundle import POLICY
 from watchlift.table import Metric, Table
 from watchlift.uplift.tables import UPLIFT_SCORES
@@ -27,6 +28,11 @@ def train_fic(lake: Lake, config: Config, days: Days) -> None:
     from watchlift.decisions.models.fic import fit
 
     day, settings = days.last, config.decisions.fic
+    if shown := set(settings.context) & {"video_id", "duration", *config.video_attributes}:
+        raise UserError(
+            f"decisions.fic.context names {min(shown)}, which is not known until the request's "
+            "videos are chosen"
+        )
     window = Days.of(day).back(settings.train_days - 1).since(lake.first_day)
     available = sum(rows for when, rows in lake.rows(REQUEST_LABELS).items() if when in window)
     if not available:
@@ -84,20 +90,8 @@ def _views_and_requests(
 
     events = sampled(_read(lake, EVENTS, days.back(settings.history_days)))
     labels = sampled(_read(lake, REQUEST_LABELS, days.back(1)))
-    candidates = _candidates(lake, config, days)
-    return events, frames.requests(labels, events, candidates and sampled(candidates), config, days)
-
-
-def _candidates(lake: Lake, config: Config, days: Days) -> DataFrame | None:
-    """The candidates' log, if there is one and it has their durations."""
-    if (
-        config.candidates is None
-        or "duration" not in (log := lake.source(config.candidates)).columns
-    ):
-        return None
-    require(log, ["user_id", "event_time"], config.candidates)
-    ids = {name: lake.id_type(name) or "bigint" for name in ("user_id", "request_id")}
-    return frames.parsed_candidates(log, ids, config, days)
+    candidates = sampled(read_candidates(lake, config, days)) if config.candidates else None
+    return events, frames.requests(labels, events, candidates, config, days)
 
 
 def _read(lake: Lake, table: Table, days: Days) -> DataFrame:

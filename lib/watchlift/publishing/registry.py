@@ -27,6 +27,7 @@ class Publication:
     path: str
     scores_id: str | None
     users: int | None
+    offsets_id: str | None
     alignment_version: str | None
     cpm_version: str | None
     fic_version: str | None
@@ -91,7 +92,7 @@ def rollback(lake: Lake, to: str | None = None) -> Publication:
 def needed(lake: Lake, since: date = date.min) -> list[Publication]:
     """The bundles that upkeep must leave whole: those from `since` on, and the one being served.
 
-    Each needs its `artifact`, and its `date` in published, served_scores and alignment_offsets.
+    Each needs its `artifact`, and its `date` in published, served_scores and served_offsets.
     """
     return [one for one in publications(lake) if one.serving or one.date >= since]
 

@@ -1,5 +1,6 @@
 """The record of published bundles, and the per-user scores that they refer to."""
 
+from watchlift.alignment import tables as alignment
 from watchlift.table import ID, Column, Table
 
 PUBLISHED = Table(
@@ -13,6 +14,7 @@ PUBLISHED = Table(
         Column("serving", "BOOLEAN", "True on exactly one row: the bundle that rankers load."),
         Column("scores_id", "STRING", "Picks its rows from this day's served_scores, if any."),
         Column("users", "BIGINT", "How many such rows were published."),
+        Column("offsets_id", "STRING", "Picks its rows from this day's served_offsets, if any."),
         Column("alignment_version", "STRING", "The version of its alignment tables, if any."),
         Column("cpm_version", "STRING", "The version of the uplift model behind its scores."),
         Column("fic_version", "STRING", "The version of its FIC, if any."),
@@ -28,8 +30,8 @@ SERVED_SCORES = Table(
     (
         Column("user_id", ID, "The user."),
         Column("scores_id", "STRING", "The set: a hash of its rows, as named in published."),
-        Column("outcome", "MAP<STRING, FLOAT>", "The predicted outcome under each arm."),
-        Column("uplift", "MAP<STRING, FLOAT>", "Each treated arm's outcome less control's."),
+        Column("outcome", "MAP<STRING, DOUBLE>", "The predicted outcome under each arm."),
+        Column("uplift", "MAP<STRING, DOUBLE>", "Each treated arm's outcome less control's."),
         Column("best_arm", "STRING", "The user's arm by the daily scores alone."),
         Column("eligible", "BOOLEAN", "Whether the user may be given any arm but control."),
         Column("sway", "FLOAT", "A typical uplift for a user of this size: FIC's unit of say."),
@@ -37,4 +39,13 @@ SERVED_SCORES = Table(
         Column("long_plays", "ARRAY<BIGINT>", "Long plays of the last 30 days, likewise."),
     ),
     key=("scores_id", "user_id"),
+)
+
+SERVED_OFFSETS = Table(
+    "served_offsets",
+    "For alignment by an id: the published sets of alignment_offsets, kept like served_scores.",
+    lambda config: [
+        *alignment.ALIGNMENT_OFFSETS.declared(config)[1:],
+        Column("offsets_id", "STRING", "The set: a hash of its rows, as named in published."),
+    ],
 )

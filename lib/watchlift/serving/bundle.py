@@ -79,7 +79,7 @@ class Bundle:
     @property
     def scores_id(self) -> str | None:
         """Picks this bundle's rows from the `served_scores` of its date."""
-        return self.meta["scores"] and self.meta["scores"]["scores_id"]
+        return self.meta["scores_id"]
 
     def align(
         self,

@@ -5,7 +5,7 @@ a few microseconds, and a whole batch on NumPy arrays.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 
@@ -32,11 +32,11 @@ class Rule:
     weight: float
     arms: Sequence[str]  # control first
     boosts: Mapping[str, int]
-    costs: Mapping[str, float]
-    threshold: float
-    personalise: bool
+    costs: Mapping[str, float] = field(default_factory=dict)
+    threshold: float = 0.0
+    personalise: bool = False
     """The verdict. Under any other, every request gets the user's best_arm."""
-    open_arms: Sequence[str]
+    open_arms: Sequence[str] = ()
     """Those with evidence and no cap. Any other arm goes only to users whose best_arm it is."""
 
     def __call__(

@@ -1,5 +1,7 @@
 """The decision rule and the waves that a config and an uplift model's verdict add up to."""
 
+from functools import partial
+
 from watchlift.config import Config
 from watchlift.errors import UserError
 from watchlift.serving.artifact import Artifact
@@ -9,23 +11,24 @@ from watchlift.serving.waves import Waves
 
 def rule_for(config: Config, cpm: Artifact | None) -> Rule:
     """The rule that goes with a model's scores. With no model, it gives everyone control."""
-    experiment, decisions = config.experiment, config.decisions
-    assert experiment
-    arms = cpm.meta["arms"] if cpm else list(decisions.arms)
+    decisions = config.decisions
+    rule = partial(Rule, decisions.rule, decisions.weight, boosts=decisions.arms)
+    if cpm is None:
+        assert config.experiment
+        return rule([config.experiment.control, *decisions.arms])
+    arms, verdict, caps = cpm.meta["arms"], cpm.meta["verdict"], cpm.meta["caps"]
     if unknown := set(decisions.arms) - set(arms):
         raise UserError(
             f"decisions.arms names {min(unknown)}, but the experiment's arms are {', '.join(arms)}"
         )
-    proven = cpm.meta["proven_arms"] if cpm else []
-    return Rule(
-        name=decisions.rule,
-        weight=decisions.weight,
-        arms=[experiment.control, *(arm for arm in arms if arm != experiment.control)],
-        boosts=decisions.arms,
-        costs=experiment.costs,
-        threshold=experiment.threshold,
-        personalise=cpm is not None and cpm.meta["verdict"] == "personalise",
-        open_arms=[arm for arm in proven if experiment.caps.get(arm, 1) >= 1],
+    # The verdict says nothing for an arm that the policy which it judged gave to nobody.
+    given = cpm.meta["evaluation"]["policy"]["shares"]
+    return rule(
+        arms,
+        costs=cpm.meta["costs"],
+        threshold=cpm.meta["threshold"],
+        personalise=verdict["kind"] == "personalise",
+        open_arms=[a for a in verdict["arms_with_evidence"] if given[a] and caps.get(a, 1) == 1],
     )
 
 
