@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field
 
 from watchlift.config.base import Name, Section
-from watchlift.config.sources import Source
+from watchlift.config.sources import Source, Unit
 
 ModelName = Literal[
     "blend", "terms", "lightgbm", "cpm-plus", "cpm", "cpm-no-indicator", "cpm-no-guidance"
@@ -61,8 +61,12 @@ class Experiment(Source, Learning):
     outcome_days: int = Field(
         7, ge=1, le=90, description="Days in the outcome window, from the day of assignment."
     )
-    time_unit: Literal["s", "ms", "us", "ns"] = Field(
-        "s", description="The unit of a numeric assigned_at."
+    time_unit: Unit = Field("s", description="The unit of a numeric assigned_at.")
+    retrain_growth: float = Field(
+        0.25,
+        ge=0,
+        description="While windows are still closing, train again each time that the closed ones "
+        "have grown by this share. The end of a wave always trains.",
     )
     eligible: dict[Name, Bounds | list[Label]] = Field(
         {},

@@ -1,0 +1,169 @@
+"""`watchlift trial fit` and `watchlift trial score`: uplift on any flat table, with no JVM."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, get_args
+
+import typer
+
+from watchlift.cli import console
+from watchlift.config.uplift import Learning, ModelName
+from watchlift.errors import UserError
+
+app = typer.Typer(
+    help="Learn who should get which arm from a flat trial table.", no_args_is_help=True
+)
+
+FlatTable = Annotated[str, typer.Argument(metavar="TABLE", help="CSV, Parquet or Delta.")]
+DEFAULTS = Learning()
+
+
+def _column(text: str) -> Any:
+    return typer.Option(metavar="COL", help=text)
+
+
+def _setting(name: str, metavar: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=Learning.model_fields[name].description)
+
+
+@app.command()
+def fit(
+    table: FlatTable,
+    arm: Annotated[str, _column("The arm that each row was assigned to.")],
+    control: Annotated[str, typer.Option(metavar="VALUE", help="The arm to compare with.")],
+    outcome: Annotated[str, _column("What to raise.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the model.")],
+    features: Annotated[
+        str, typer.Option(metavar="A,B", help="By default, all others but ids.")
+    ] = "",
+    exclude: Annotated[str, typer.Option(metavar="A,B", help="Columns that are no features.")] = "",
+    cluster: Annotated[str | None, _column("The unit that was randomised, if not the row.")] = None,
+    user: Annotated[str | None, _column("The user; by default user_id, if present.")] = None,
+    probability: Annotated[str | None, _column("Each row's chance of the arm that it got.")] = None,
+    wave: Annotated[str | None, _column("The round of assignment, if there were several.")] = None,
+    model: Annotated[str, typer.Option(help=", ".join(get_args(ModelName)))] = DEFAULTS.model,
+    split: Annotated[str, _setting("split", "ARM=N,..")] = "",
+    costs: Annotated[str, _setting("costs", "ARM=X,..")] = "",
+    threshold: Annotated[float, _setting("threshold")] = DEFAULTS.threshold,
+    caps: Annotated[str, _setting("caps", "ARM=SHARE,..")] = "",
+    holdout: Annotated[float, _setting("holdout")] = DEFAULTS.holdout,
+    refit: Annotated[bool, _setting("refit")] = DEFAULTS.refit,
+    min_users: Annotated[int, _setting("min_users")] = DEFAULTS.min_users,
+    max_rows: Annotated[int, _setting("max_rows")] = DEFAULTS.max_rows,
+    seed: Annotated[int, _setting("seed")] = DEFAULTS.seed,
+) -> None:
+    """Check a randomised trial, train on it, and say whether personalising is worth it."""
+    from watchlift.lake.flat import read_flat
+    from watchlift.uplift import api
+
+    if out.is_file():
+        raise UserError(f"{out} is a file: --out names a folder")
+    fitted = api.fit(
+        read_flat(_location(table)),
+        arm=arm,
+        control=control,
+        outcome=outcome,
+        features=_names(features) or None,
+        exclude=_names(exclude),
+        cluster=cluster,
+        user=user,
+        probability=probability,
+        wave=wave,
+        model=model,
+        split=_by_arm(split),
+        costs=_by_arm(costs),
+        threshold=threshold,
+        caps=_by_arm(caps),
+        holdout=holdout,
+        refit=refit,
+        min_users=min_users,
+        max_rows=max_rows,
+        seed=seed,
+    )
+    fitted.save(out)
+    print_evaluation(fitted.meta)
+
+
+@app.command()
+def score(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A model from `trial fit`.")],
+    table: FlatTable,
+    out: Annotated[Path, typer.Option(metavar="PATH", help="The Parquet file to write.")],
+) -> None:
+    """Write a table's columns, `uplift_<arm>` for each treated arm, and `best_arm`."""
+    import pyarrow.parquet as pq
+
+    from watchlift.lake.flat import read_flat
+    from watchlift.uplift.models.model import Model
+
+    if out.is_dir():
+        raise UserError(f"{out} is a folder: --out names a Parquet file")
+    scored = Model.load(folder).score(lambda: read_flat(_location(table)))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    # Under another name until it is whole: a failure leaves no part, and --out may be the input.
+    draft, rows = out.with_name(f".{out.name}.part"), 0
+    try:
+        with pq.ParquetWriter(draft, scored.schema) as writer:
+            for batch in scored:
+                writer.write_batch(batch)
+                rows += batch.num_rows
+        draft.replace(out)
+    finally:
+        draft.unlink(missing_ok=True)
+    console.out.print(f"Scored {rows:,} rows into {out}", soft_wrap=True)
+
+
+def print_evaluation(meta: Mapping[str, Any]) -> None:
+    """A model's evidence, ending in its verdict."""
+    evaluation, control = meta["evaluation"], meta["control"]
+    policy, ranking = evaluation["policy"], ("qini", "auuc", "lift_at_30")
+    console.out.print(f"Features: {', '.join(meta['features'])}\n", soft_wrap=True)
+    console.print_table(
+        f"Average effects over {control}, whose mean is {evaluation['control_mean']:.4g} "
+        f"({meta['rows_used']:,} users, 95% intervals)",
+        ["arm", "users", "average effect"],
+        [[a, meta["users"][a], _told(e)] for a, e in evaluation["average_effects"].items()],
+    )
+    convention = evaluation["arms"][meta["arms"][1]]["convention"]
+    console.print_table(
+        f"Ranking of {evaluation['rows']:,} held-out users (QINI and AUUC: {convention})",
+        ["arm", "AUTOC", "calibration R²", "QINI", "AUUC", "LIFT@30"],
+        [
+            [arm, _told(one["autoc"]), one["calibration_r2"], *(one[name] for name in ranking)]
+            for arm, one in evaluation["arms"].items()
+        ]
+        + [["mean", "", "", *(evaluation["mean_over_arms"][name] for name in ranking)]],
+    )
+    net = ", net of costs and the threshold" * any(meta["policy"]["hurdles"])
+    console.print_table(
+        f"Value of personalising on those users{net}",
+        ["compared with", "gain per user"],
+        [
+            [f"control: {control}", _told(policy["over_control"])],
+            [f"the best single arm: {policy['best_single']}", _told(policy["over_best_single"])],
+        ],
+    )
+    if meta["verdict"]["kind"] == "personalise":
+        shares = ", ".join(f"{arm} {share:.0%}" for arm, share in policy["shares"].items())
+        console.out.print(f"Arms given: {shares}", soft_wrap=True)
+    drivers = [f"{one['feature']} {one['share']:.0%}" for one in evaluation["drivers"][:5]]
+    console.out.print(f"What moves the scores: {', '.join(drivers) or 'nothing'}\n", soft_wrap=True)
+    console.out.print(meta["verdict"]["sentence"], style="bold", soft_wrap=True)
+
+
+def _told(figure: Mapping[str, float]) -> str:
+    return "{value:.4g} ({low:.4g} to {high:.4g})".format(**figure)
+
+
+def _location(table: str) -> str:
+    return table.rstrip("/") if "://" in table else str(Path(table).expanduser().absolute())
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _by_arm(text: str) -> dict[str, str]:
+    if wrong := [pair for pair in _names(text) if "=" not in pair]:
+        raise UserError(f"{wrong[0]!r} is not of the form ARM=NUMBER")
+    return {arm: number for arm, _, number in (pair.rpartition("=") for pair in _names(text))}

@@ -1,0 +1,1 @@
+"""The trial table and the scores as DataFrames."""

@@ -1,0 +1,93 @@
+"""From assignments, features and daily sums to the flat trial table."""
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, Window
+from pyspark.sql import functions as F
+
+from watchlift.config import Config
+from watchlift.config.uplift import Experiment
+from watchlift.events import parsing
+from watchlift.features.frames import model_inputs
+
+
+def inputs(config: Config) -> dict[str, Column]:
+    """What the uplift model sees of a `user_features` row."""
+    return {**model_inputs(config), **{name: F.col(name) for name in config.user_attributes}}
+
+
+def assignments(
+    source: DataFrame, experiment: Experiment, timezone: str, id_type: str
+) -> DataFrame:
+    """Each assignment once, dated by the last day of its window. What is unreadable is null.
+
+    `clashes` marks an assignment made while the user's window in another arm was open.
+    """
+    dtypes = dict(source.dtypes)
+
+    def number(name: str) -> Column:
+        if name not in dtypes:
+            return F.lit(None).cast("double")
+        yes = F.col(name).cast("string").try_cast("boolean").cast("double")
+        return F.coalesce(parsing.number(F.col(name), dtypes[name]), yes)
+
+    user = parsing.identifier(F.col("user_id"), dtypes["user_id"], id_type)
+    at = parsing.timestamp(
+        F.col("assigned_at"),
+        dtypes["assigned_at"],
+        experiment.time_unit,
+        timezone,
+        experiment.time_format,
+    )
+    cluster = parsing.text(F.col("cluster")) if "cluster" in dtypes else F.lit(None)
+    rows = source.select(
+        F.date_add(parsing.day_of(at, timezone), experiment.outcome_days - 1).alias("date"),
+        user.alias("user_id"),
+        parsing.text(F.col("arm")).alias("arm"),
+        number("probability").alias("probability"),
+        F.coalesce(cluster, user.cast("string")).alias("cluster"),
+        number("outcome").alias("outcome"),
+    )
+    earlier = Window.partitionBy("user_id").orderBy(*rows.columns)
+    overlaps = F.datediff("date", F.lag("date").over(earlier)) < experiment.outcome_days
+    same_arm = F.col("arm") == F.lag("arm").over(earlier)
+    marks = {"repeats": overlaps & same_arm, "clashes": overlaps & ~same_arm}
+    marked = rows.withColumns(
+        {name: F.coalesce(mark, F.lit(False)) for name, mark in marks.items()}
+    )
+    return marked.where(~F.col("repeats") | F.col("user_id").isNull()).drop("repeats")
+
+
+def with_outcome(assigned: DataFrame, user_days: DataFrame, experiment: Experiment) -> DataFrame:
+    """Replace `outcome` by the total over the window, per day. An absent day counts as zero."""
+    amounts = user_days.select(
+        F.col("user_id").alias("_user"),
+        F.col("date").alias("_day"),
+        # Decimals add up the same in any order.
+        F.col(experiment.outcome).cast("decimal(28,6)").alias("_amount"),
+    )
+    in_window = F.datediff("date", "_day").between(0, experiment.outcome_days - 1)
+    total = F.coalesce(F.sum("_amount").cast("double"), F.lit(0.0))
+    return (
+        assigned.join(amounts, (F.col("user_id") == F.col("_user")) & in_window, "left")
+        .groupBy("date", "user_id", "arm", "probability", "cluster")
+        .agg((total / experiment.outcome_days).alias("outcome"))
+    )
+
+
+def with_inputs(assigned: DataFrame, features: DataFrame, config: Config, days: int) -> DataFrame:
+    """Add the inputs of the day before a window of `days`. A user with no history has gaps."""
+    before = features.withColumn("date", F.date_add("date", days))
+    return assigned.join(before, ["date", "user_id"], "left").select(
+        *assigned.columns, *(column.alias(name) for name, column in inputs(config).items())
+    )
+
+
+def sample(trial: DataFrame, share: float, seed: int) -> pa.Table:
+    """A seeded share of the clusters, on the driver, in an order that partitioning cannot change."""
+    drawn = trial.where(luck(F.col("cluster"), seed) < share)
+    return drawn.toArrow().sort_by([("date", "ascending"), ("user_id", "ascending")])
+
+
+def luck(key: Column, seed: int) -> Column:
+    """Uniform on [0, 1), and always the same for a key."""
+    return F.shiftrightunsigned(F.xxhash64(F.lit(seed), key), 11) / 2.0**53

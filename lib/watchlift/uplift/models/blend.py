@@ -1,0 +1,155 @@
+"""The residual models: a cross-fitted baseline, effect learners on what it leaves, and a stack."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.optimize import nnls
+
+from watchlift.serving.encoders import rank_bins
+from watchlift.uplift.models.baseline import fit_level, link_for, variances
+from watchlift.uplift.models.design import curves, design_curves, fit_design
+from watchlift.uplift.models.parts import CODES, Part, Terms
+from watchlift.uplift.models.predictor import Blend, Link, scale_of
+from watchlift.uplift.models.residuals import Residuals
+from watchlift.uplift.models.terms import learn_terms, moments
+from watchlift.uplift.models.trees import learn_trees
+from watchlift.uplift.models.trial import Trial
+
+FOLDS = 3
+MEMBERS = {
+    "blend": {"terms": 0.9, "lightgbm": 0.15},
+    "terms": {"terms": 1.0},
+    "lightgbm": {"lightgbm": 1.0},
+    "cpm-plus": {"cpm-plus": 1.0},
+}
+"""Each model's learners, with the weights that they get until validation says otherwise."""
+DOUBT = 0.3  # the prior standard deviation of a weight
+NEGLIGIBLE = 0.05  # a learner with less weight is not worth its scoring time
+
+
+def fit_blend(trial: Trial, name: str, seed: int) -> tuple[Blend, np.ndarray]:
+    """The model, and each user's level as predicted without their own outcome."""
+    design = fit_design(trial.features)
+    codes = design(trial.features)
+    shapes = design_curves(design, codes)
+    link = link_for(trial.outcome)
+    origin = float(trial.outcome.mean()) if link == "identity" else 0.0
+    unit = 1.0 if link == "logit" else float(np.abs(trial.outcome - origin).mean())
+    y = ((trial.outcome - origin) / unit).astype(np.float32)
+    # Under these weights every user has the same chances, whatever probabilities were logged.
+    balance = (trial.shares[trial.arm] / trial.probability).astype(np.float32)
+    fold = trial.folds(FOLDS)
+
+    level = np.empty(len(y), np.float32)
+    for held_out in (fold == k for k in range(FOLDS)):
+        seen = ~held_out
+        baseline = fit_level(codes.compress(seen, 1), shapes, y[seen], balance[seen], link, seed)
+        level[held_out] = baseline(codes.compress(held_out, 1))
+    level_bins = rank_bins(level, CODES - 1)
+    codes = np.vstack([codes, level_bins(level)])
+    shapes.append(curves(codes[-1]))
+    variance = variances(codes, shapes, level, y, link)
+
+    def on_scale(power: float, residual: np.ndarray) -> Residuals:
+        scale = scale_of(level, link, power)
+        weight = balance * scale**2 / variance
+        return Residuals(
+            codes,
+            shapes,
+            trial.arm,
+            trial.shares,
+            residual / scale,
+            weight / weight.mean(),
+            trial.cluster,
+        )
+
+    calm = y - level if link == "logit" else _calmed(y, level, np.sqrt(variance), link)
+    powers = (0.0,) if link == "identity" else (0.0, 0.5, 1.0)
+    power = max(powers, key=lambda power: _evidence(on_scale(power, calm)) + 2 * power)
+    rows = on_scale(power, calm)
+    fits = [_cross_fit(learner, rows, fold, seed) for learner in MEMBERS[name]]
+
+    # Weights and averages come from the outcome as it is, so calming it biases neither.
+    raw = on_scale(power, y - level)
+    weights = _stack(raw, [held_out for _, held_out in fits], list(MEMBERS[name].values()))
+    members = [
+        (part, float(weight / len(parts)))
+        for (parts, _), weight in zip(fits, weights, strict=True)
+        for part in parts
+        if weight >= NEGLIGIBLE
+    ]
+    varying = sum((w * part(codes) for part, w in members), np.zeros((len(raw.shares), len(y))))
+    average = replace(raw, target=raw.target - raw.explained(varying)).average
+    parts, shares = [part for part, _ in members], [weight for _, weight in members]
+    model = Blend(
+        design, baseline, level_bins, parts, shares, average.tolist(), power, origin, unit
+    )
+    return model, origin + unit * level.astype(float)
+
+
+def _calmed(y: np.ndarray, level: np.ndarray, spread: np.ndarray, link: Link) -> np.ndarray:
+    """Residuals cut off (Huber, 1964) at the point that gives the most signal for the noise."""
+    errors = (y - level) / spread
+    moved = y / spread if link == "log" else np.ones_like(y)  # how an effect moves each error
+
+    def cut(limit: float) -> np.ndarray:
+        kept = max(float(moved[np.abs(errors) < limit].sum() / moved.sum()), 0.01)
+        return np.clip(errors, -limit, limit) / kept
+
+    calm = min((cut(limit * errors.std()) for limit in (np.inf, 8, 4, 2.5, 1.5)), key=np.var)
+    return (calm - calm.mean()) * spread
+
+
+def _evidence(rows: Residuals) -> float:
+    """How much a constant, lines and bends explain beyond chance: a quick test of a scale."""
+    terms = [(), *(((c, curve),) for c, own in enumerate(rows.curves) for curve in own[:2])]
+    weight = rows.precision(rows.target)
+    gram, scores = moments(
+        Terms.of(terms), rows.codes, weight, rows.contrast * weight * rows.target
+    )
+    gram += np.diag(1e-4 * np.diag(gram) + 1e-9)
+    total, price = 0.0, 2 * np.log(len(terms)) + scores.shape[1]
+    for _ in terms:  # forward selection
+        gains = np.square(scores).sum(axis=1) / np.maximum(np.diag(gram), 1e-6)
+        best = gains.argmax()
+        if gains[best] <= price:
+            break
+        total += gains[best] - price
+        along = gram[best] / gram[best, best]
+        gram, scores = gram - np.outer(along, gram[best]), scores - np.outer(along, scores[best])
+    return total
+
+
+def _cross_fit(
+    learner: str, rows: Residuals, fold: np.ndarray, seed: int
+) -> tuple[list[Part], np.ndarray]:
+    """The parts whose mean is the learner's model, and its predictions for users it did not see."""
+    parts: list[Part] = []
+    effects = np.empty((len(rows.shares), len(fold)), np.float32)
+    for k in range(FOLDS):
+        held_out = fold == k
+        if learner == "terms":
+            parts.append(learn_terms(rows.take(~held_out)))
+        elif learner == "lightgbm":
+            parts.append(learn_trees(rows, held_out, seed + k))
+        else:
+            from watchlift.uplift.models.cpm import learn_network
+
+            parts.append(learn_network(rows, held_out, seed + k))
+        predicted = parts[-1](rows.codes.compress(held_out, 1))
+        centre = np.average(predicted, axis=1, weights=rows.weight[held_out])
+        effects[:, held_out] = predicted - centre[:, None]
+    return [learn_terms(rows)] if learner == "terms" else parts, effects
+
+
+def _stack(rows: Residuals, members: list[np.ndarray], prior: list[float]) -> np.ndarray:
+    """Non-negative weights that minimise the R-loss on unseen users.
+
+    They need not add up to one: scores that are mostly noise get little weight, which leaves
+    everyone near the arms' average effects.
+    """
+    target = rows.target - rows.average[rows.arm]
+    explained = np.array([rows.explained(member) for member in members])
+    weighted = explained * rows.precision(target)
+    root = np.linalg.cholesky(weighted @ explained.T + np.eye(len(prior)) / DOUBT**2)
+    return nnls(root.T, np.linalg.solve(root, weighted @ target + np.array(prior) / DOUBT**2))[0]

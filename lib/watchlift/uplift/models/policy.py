@@ -1,0 +1,57 @@
+"""From expected outcomes to an arm for each user, after costs, the threshold ξ and caps."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Policy:
+    """Arms are numbered as in the trial, with control first."""
+
+    hurdles: list[float]
+    """What each arm's uplift must exceed: its cost and the threshold."""
+    caps: list[float]
+    arm: int | None = None
+    """The arm that everyone gets, as far as its cap allows. None personalises."""
+
+    @property
+    def capped(self) -> bool:
+        return min(self.caps) < 1
+
+    def gains(self, outcomes: np.ndarray, luck: np.ndarray) -> np.ndarray:
+        """What each arm is worth over control. `luck`, uniform on [0, 1), settles who wins a tie."""
+        gains = outcomes - outcomes[0] - np.array(self.hurdles)[:, None]
+        if self.arm is not None:
+            gains[1:] = np.where(np.arange(1, len(gains)) == self.arm, 1.0, -1.0)[:, None]
+        if self.capped:
+            gains[1:] *= 1 - 1e-6 * (luck * 97.0 ** (np.arange(len(gains) - 1) % 5)[:, None] % 1)
+        return gains
+
+    def prices(self, gains: np.ndarray) -> np.ndarray:
+        """The least further hurdles under which users' own best choices respect every cap.
+
+        These are the caps' Lagrange multipliers: a user priced out of one arm takes the next best.
+        """
+        prices = np.zeros(len(gains))
+        for _ in range(100 if gains.size else 0):
+            before = prices.copy()
+            for arm in np.flatnonzero(np.array(self.caps) < 1):
+                others = np.delete(gains - prices[:, None], arm, axis=0).max(axis=0)
+                room = int(self.caps[arm] * len(others))
+                first_left_out = -np.partition(others - gains[arm], room)[room]
+                prices[arm] = max(first_left_out, 0.0)
+            if np.array_equal(prices, before):
+                break
+        return prices
+
+    def choose(self, outcomes: np.ndarray) -> np.ndarray:
+        """Each user's arm, with the caps held exactly among these users."""
+        gains = self.gains(outcomes, np.random.default_rng(0).random(outcomes.shape[1]))
+        gains -= self.prices(gains)[:, None]
+        chosen, margin = gains.argmax(axis=0), gains.max(axis=0)
+        for arm, cap in enumerate(self.caps):
+            users = np.flatnonzero(chosen == arm)
+            if len(users) > (room := int(cap * len(chosen))):
+                chosen[users[np.argsort(-margin[users], kind="stable")[room:]]] = 0
+        return chosen
