@@ -47,7 +47,8 @@ RULE = Rule(
 def random_network(seed=0):
     """Speed and agreement do not depend on training."""
     torch.manual_seed(seed)
-    network = mmoe.Mmoe(ENCODER.fields, np.ones(ENCODER.buckets))
+    width = sum(ENCODER.fields.values())
+    network = mmoe.Mmoe(ENCODER.fields, np.zeros(width), np.full(width, 4), np.ones(4))
     nn.init.normal_(network.heads)
     return network
 
@@ -99,7 +100,7 @@ class PlainFic(nn.Module):
         super().__init__()
         starts = np.cumsum([0, *ENCODER.fields.values()])
         self.tables = {
-            name: network.embeddings[starts[i] : starts[i + 1]]
+            name: (network.embeddings * network.gain)[starts[i] : starts[i + 1]]
             .split(mmoe.EMBEDDING, dim=1)[i]
             .detach()
             .contiguous()

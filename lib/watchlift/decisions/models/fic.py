@@ -1,6 +1,6 @@
 """Train FIC on a timeline of requests, and measure it beside two baselines on the latest ones."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 
 import lightgbm
@@ -30,6 +30,21 @@ MAX_LEVELS = 50
 # Where tastes hardly differ, a faint mood must not count as a strong one.
 MIN_TASTE_SPREAD = 0.1
 RUNNING_MEAN_PRIOR = 5
+LASSO = 0.015
+SCHEDULE = Schedule(epochs=20, learning_rate=4e-3, weight_decay=0.3, flat_epochs=1, patience=3)
+TREES = {
+    "objective": "huber",
+    "alpha": 1.0,
+    "learning_rate": 0.1,
+    "num_leaves": 8,
+    "feature_fraction": 0.5,
+    "min_data_in_leaf": 200,
+    "max_bin": 31,
+    "early_stopping_round": 8,
+    "deterministic": True,
+    "force_col_wise": True,
+    "verbose": -1,
+}
 
 
 @dataclass(frozen=True)
@@ -56,33 +71,28 @@ def fit(timeline: Columns, config: Config, day: date) -> Fitted | None:
     examples = encode(timeline, encoder)
     count, settings = len(examples.users), config.decisions.fic
     learn, stop, test = np.split(np.arange(count), [int(0.7 * count), int(0.85 * count)])
-    passing = encoder.columns_of("surprise")
-    features, labels = examples.features, examples.labels
+    added = encoder.columns_of("habit", "surprise")
     if settings.pooling == "paper":
-        features = features * ~encoder.columns_of("habit", "surprise")
-        passing = ~encoder.columns_of(
-            "hour", "candidates", *(f"context:{c}" for c in encoder.context)
-        )
-
+        known = ("hour", "candidates", *(f"context:{name}" for name in encoder.context))
+        gain, passing = 1.0 * ~added, ~encoder.columns_of(*known)
+    else:  # rates vary far less than one-hot codes do
+        gain, passing = np.where(added, 4.0, 1.0), encoder.columns_of("surprise")
+    features, labels = examples.features * (gain > 0), examples.labels
     typical = (np.nansum(labels[learn], 0) + 1) / (np.isfinite(labels[learn]).sum(0) + 1)
+
+    def loss(network: Mmoe, *batch: torch.Tensor) -> torch.Tensor:
+        penalty = LASSO / len(learn) ** 0.5 * network.reliance() if network.training else 0
+        return masked_huber(network, *batch) + penalty
+
+    batch_size = int(np.clip(len(learn) // 40, 128, 4096))
     network = train(
-        lambda: Mmoe(encoder.fields, typical),
-        masked_huber,
+        lambda: Mmoe(encoder.fields, features[learn].mean(0, np.float64), gain, typical),
+        loss,
         (features[learn], labels[learn]),
         (features[stop], labels[stop]),
-        Schedule(
-            epochs=20,
-            batch_size=int(np.clip(len(learn) // 40, 128, 4096)),
-            learning_rate=4e-3,
-            weight_decay=0.3,
-            flat_epochs=1,
-            patience=3,
-            seed=settings.seed,
-        ),
+        replace(SCHEDULE, batch_size=batch_size, seed=settings.seed),
     )
     with torch.no_grad():
-        if settings.pooling == "paper":
-            network.embeddings[encoder.columns_of("habit", "surprise")] = 0
         interest = network(torch.from_numpy(features[test])).numpy()
         usual = network(torch.from_numpy(features[stop] * ~passing)).log().numpy()
     taste = usual - usual.mean(1, keepdims=True)
@@ -155,9 +165,10 @@ def boosted_trees(
     settings = {
         "objective": "huber",
         "alpha": 1.0,
-        "learning_rate": 0.15,
-        "num_leaves": 15,
-        "min_data_in_leaf": 50,
+        "learning_rate": 0.1,
+        "num_leaves": 8,
+        "feature_fraction": 0.5,
+        "min_data_in_leaf": 200,
         "max_bin": 31,
         "early_stopping_round": 8,
         "deterministic": True,
@@ -169,7 +180,7 @@ def boosted_trees(
         shown = [rows[np.isfinite(label[rows])] for rows in (learn, stop)]
         if min(map(len, shown)) > 1:
             fitting, stopping = (lightgbm.Dataset(features[rows], label[rows]) for rows in shown)
-            trees = lightgbm.train(settings, fitting, 300, [stopping])
+            trees = lightgbm.train(TREES, fitting, 300, [stopping])
             predicted[:, bucket] = trees.predict(features[test])
     return predicted
 

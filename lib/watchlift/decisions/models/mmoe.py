@@ -19,14 +19,23 @@ class Mmoe(nn.Module):
     """
 
     blocks: Tensor
+    centre: Tensor
+    gain: Tensor
 
-    def __init__(self, fields: Mapping[str, int], typical: np.ndarray) -> None:
-        """`fields` gives each one's number of columns, and `typical` each bucket's mean label."""
+    def __init__(
+        self, fields: Mapping[str, int], centre: np.ndarray, gain: np.ndarray, typical: np.ndarray
+    ) -> None:
+        """`fields` gives each one's number of columns, and `typical` each bucket's mean label.
+
+        Inputs are taken as `(x - centre) * gain`, which also folds into the first layer.
+        """
         super().__init__()
         buckets, pooled = len(typical), EMBEDDING * len(fields)
         blocks = torch.block_diag(*(torch.ones(size, EMBEDDING) for size in fields.values()))
         self.register_buffer("blocks", blocks)
-        self.embeddings = nn.Parameter(0.5 * torch.randn_like(blocks) * blocks)
+        self.register_buffer("centre", torch.tensor(centre, dtype=torch.float32))
+        self.register_buffer("gain", torch.tensor(gain[:, None], dtype=torch.float32))
+        self.embeddings = nn.Parameter(0.1 * torch.randn_like(blocks) * blocks)
         self.experts = nn.Linear(pooled, EXPERTS * EXPERT_WIDTH)
         self.gates = nn.Linear(pooled, buckets * EXPERTS)
         self.towers = nn.ModuleList(nn.Linear(EXPERT_WIDTH, TOWER_WIDTH) for _ in typical)
@@ -36,12 +45,13 @@ class Mmoe(nn.Module):
 
     def folded(self) -> dict[str, Tensor]:
         """Each layer as one matrix and one bias, with the towers side by side."""
-        embeddings = self.embeddings * self.blocks
+        embeddings = self.embeddings * self.blocks * self.gain
+        experts, gates = embeddings @ self.experts.weight.T, embeddings @ self.gates.weight.T
         return {
-            "experts_w": embeddings @ self.experts.weight.T,
-            "experts_b": self.experts.bias,
-            "gates_w": embeddings @ self.gates.weight.T,
-            "gates_b": self.gates.bias,
+            "experts_w": experts,
+            "experts_b": self.experts.bias - self.centre @ experts,
+            "gates_w": gates,
+            "gates_b": self.gates.bias - self.centre @ gates,
             "towers_w": torch.block_diag(
                 *(tower.get_parameter("weight").T for tower in self.towers)
             ),
@@ -49,6 +59,11 @@ class Mmoe(nn.Module):
             "heads_w": torch.block_diag(*self.heads[:, :, None]),
             "heads_b": self.levels,
         }
+
+    def reliance(self) -> Tensor:
+        """A group lasso over the inputs: most codes tell nothing, and labels are very noisy."""
+        first_layer = torch.cat([self.experts.weight, self.gates.weight])
+        return ((self.embeddings * self.blocks) @ first_layer.T).norm(dim=1).sum()
 
     def forward(self, features: Tensor) -> Tensor:
         """r̂ for each bucket."""
