@@ -121,24 +121,34 @@ _JOBS = (
     ),
     Job(
         "train_behavior",
-        "watchlift.alignment.jobs",
+        "watchlift.alignment.jobs.training",
         needs=_alignment_history,
-        settings=("alignment", "candidates", "long_play"),
+        settings=(*_PLAYS, "alignment", "candidates"),
         calendar=True,
         trains=True,
     ),
     Job(
         "align",
-        "watchlift.alignment.jobs",
-        needs=lambda config: [*_alignment_history(config), Need("train_behavior", -1)],
-        outputs=("alignment_tables", "aligned_scores"),
-        settings=("alignment", "candidates", "long_play"),
+        "watchlift.alignment.jobs.aligning",
+        needs=lambda config: [*_alignment_history(config), Need("train_behavior", -2)],
+        outputs=(
+            *("alignment_tables", "aligned_scores", "alignment_summaries", "alignment_profiles"),
+            *("alignment_id_sums", "alignment_offsets"),
+        ),
+        settings=(*_PLAYS, "alignment", "candidates"),
     ),
     Job(
         "train_cpm",
         "watchlift.uplift.jobs",
         # Through its own previous day, it depends on the whole history.
-        needs=lambda _: [Need("ingest"), Need("features"), Need("train_cpm", -1, -1)],
+        needs=lambda config: [
+            *(
+                Need(job, -setting(config, "experiment.outcome_days"))
+                for job in ("ingest", "features")
+            ),
+            Need("train_cpm", -1, -1),
+        ],
+        outputs=("trial",),
         settings=("experiment",),
         enabled=_has_experiment,
         trains=True,
@@ -167,6 +177,7 @@ _JOBS = (
         "watchlift.decisions.jobs",
         needs=lambda config: [
             Need("ingest", -config.decisions.fic.history_days),
+            Need("labels", -1),
             *(Need(job, -1, -1) for job in ("features", "train_fic", "train_cpm", "score_uplift")),
         ],
         outputs=("decisions",),
@@ -177,7 +188,7 @@ _JOBS = (
         "publish",
         "watchlift.publishing.jobs",
         needs=lambda _: [Need(job.name) for job in _JOBS[:-2]],
-        outputs=("published",),
+        outputs=("served_scores", "served_offsets", "published"),
         settings=("decisions", "experiment"),
     ),
     # Upkeep belongs to no day's results, so it runs only when it is named.

@@ -2,7 +2,7 @@
 
 import typer
 
-from watchlift.cli import pipeline, simulate
+from watchlift.cli import pipeline, publishing, simulate, trial
 from watchlift.cli.console import reporting
 
 app = typer.Typer(
@@ -16,10 +16,13 @@ for command in (
     pipeline.run,
     pipeline.sql,
     pipeline.status,
+    publishing.bundles,
+    publishing.rollback,
     pipeline.forget,
     pipeline.jars,
 ):
     app.command()(command)
+app.add_typer(trial.app, name="trial")
 
 
 def main() -> None:

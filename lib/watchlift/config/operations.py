@@ -17,7 +17,8 @@ class Checks(Section):
 
     volume: Limit = Field(
         Limit(warn=2, block=5),
-        description="How many times fewer, or more, events than the median of the last week.",
+        description="How many times fewer events than the median of the last week. "
+        "As many times more only ever warns.",
     )
     rejected: Limit = Field(Limit(warn=0.01), description="The share of rejected input rows.")
     nulls: Limit = Field(

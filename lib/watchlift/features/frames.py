@@ -1,22 +1,16 @@
 """Daily sums, the windows merged from them, model inputs and request labels."""
 
 from dataclasses import replace
-from datetime import date
+from functools import partial
 
 from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
+from watchlift.batches import fold_kernel
 from watchlift.config import Config
 from watchlift.days import Days
-from watchlift.features.tables import (
-    ACTIVE_DAYS,
-    VIEWS,
-    Feature,
-    daily_features,
-    measures,
-    window_features,
-)
-from watchlift.plan import WINDOWS
+from watchlift.features.models import slide
+from watchlift.features.tables import ACTIVE_DAYS, VIEWS, Measure, measures, window_features
 
 
 def plays(events: DataFrame, config: Config) -> DataFrame:
@@ -35,84 +29,47 @@ def plays(events: DataFrame, config: Config) -> DataFrame:
 
 
 def daily_sums(events: DataFrame, config: Config, key: str) -> DataFrame:
-    """One row per day and `key`, with each measure overall and per duration bucket."""
-    amounts = [f"coalesce({m.per_view}, 0) AS `{m.name}`" for m in measures(config)]
-    views = plays(events, config).selectExpr("date", key, "_bucket", *amounts)
+    """Each measure per day and `key`, and for users per duration bucket too."""
+    grain = ["date", key, *(["bucket"] if key == "user_id" else [])]
 
-    def total(feature: Feature) -> str:
-        amount = f"`{feature.measure.name}`"
-        if feature.bucket is not None:
-            amount = f"if(_bucket = {feature.bucket}, {amount}, 0)"
-        return _stored(f"sum({amount})", feature)
+    def total(measure: Measure) -> Column:
+        whole = F.sum(F.expr(f"coalesce({measure.per_view}, 0)"))
+        return (whole if measure.scale == 1 else whole / measure.scale).alias(measure.name)
 
-    return views.groupBy("date", key).agg(*(F.expr(total(f)) for f in daily_features(config, key)))
-
-
-def window_weights(days: Days, base: date | None) -> dict[tuple[date, date], list[int]]:
-    """For each (source day, target day): what the source's sums count for in each window.
-
-    From nothing, that is 1 inside the window. From the finished windows of a `base` day it is
-    +1 for days that entered since and -1 for those that left, so a day costs three days of sums
-    however long the windows are.
-    """
-
-    def inside(source: date, end: date | None, window: int) -> int:
-        return int(end is not None and 0 <= (end - source).days < window)
-
-    weights = {
-        (source, target): [inside(source, target, w) - inside(source, base, w) for w in WINDOWS]
-        for source in days.back(max(WINDOWS))
-        for target in days
-    }
-    return {pair: weight for pair, weight in weights.items() if any(weight)}
+    views = plays(events.drop("bucket"), config).withColumnRenamed("_bucket", "bucket")
+    return views.groupBy(grain).agg(*map(total, measures(config)))
 
 
 def windows(
-    sums: DataFrame,
-    base: DataFrame | None,
-    weights: dict[tuple[date, date], list[int]],
-    config: Config,
-    key: str,
+    sums: DataFrame, eve: DataFrame | None, config: Config, key: str, days: Days, partitions: int
 ) -> DataFrame:
-    """Merge daily sums into windows by `window_weights`, starting from a base day's windows."""
-    features = window_features(config, key)
-    targets = sorted({target for _, target in weights})
+    """The windows of `days`, from the daily sums of `source_days` and the eve's windows, if any.
 
-    def amount(feature: Feature) -> str:
-        if feature.measure == ACTIVE_DAYS:
-            return f"int(`{Feature(VIEWS, feature.bucket).name}` > 0)"
-        return _whole(replace(feature, window=None))
-
-    by_source: dict[date, list[str]] = {}
-    for (source, target), weight in weights.items():
-        by_source.setdefault(source, []).append(f"struct(DATE'{target}', {str(weight)[1:-1]})")
-    cases = " ".join(f"WHEN DATE'{d}' THEN array({', '.join(w)})" for d, w in by_source.items())
-    parts = sums.select("*", F.inline(F.expr(f"CASE date {cases} END"))).selectExpr(
-        "col1 AS date",
-        key,
-        *(f"{amount(f)} * col{WINDOWS.index(f.window) + 2} AS `{f.name}`" for f in features),
+    Spark's own aggregation is several times slower at this width: the JVM does not compile the
+    methods that it generates for eighty sums.
+    """
+    features, from_eve = window_features(config, key), eve is not None
+    names = [measure.name for measure in measures(config)]
+    rows = sums.selectExpr(
+        f"{key} AS key",
+        "date",
+        f"{'coalesce(bucket, -1)' if 'bucket' in sums.columns else -1} AS bucket",
+        *(f"`{name}`" for name in names),
     )
-    if base is not None:
-        each_target = F.explode(F.array([F.lit(day) for day in targets]))
-        carried = base.withColumn("date", each_target)
-        parts = parts.unionByName(
-            carried.selectExpr("date", key, *(f"{_whole(f)} AS `{f.name}`" for f in features))
+    if eve is not None:
+        carried = eve.selectExpr(
+            f"{key} AS key",
+            *(f"0 AS `{name}`" for name in ("bucket", *names)),
+            f"array({', '.join(f'`{feature.name}`' for feature in features)}) AS eve",
         )
-    merged = parts.groupBy("date", key).agg(
-        *(F.expr(_stored(f"sum(`{f.name}`)", f)) for f in features)
-    )
-    return merged.where(F.col(Feature(VIEWS, window=max(WINDOWS)).name) > 0)
-
-
-def _whole(feature: Feature) -> str:
-    """A stored feature as the whole number that it was summed in."""
-    scale = feature.measure.scale
-    return f"`{feature.name}`" if scale == 1 else f"bigint(rint(`{feature.name}` * {scale}))"
-
-
-def _stored(total: str, feature: Feature) -> str:
-    scale = feature.measure.scale
-    return f"{total}{'' if scale == 1 else f' / {scale}'} AS `{feature.name}`"
+        rows = rows.unionByName(carried, allowMissingColumns=True)
+    returns = ", ".join(f"`{feature.name}` {feature.measure.sql_type}" for feature in features)
+    return fold_kernel(
+        rows.repartition(partitions, "key"),
+        lambda: partial(slide, features=features, days=days, from_eve=from_eve),
+        [],
+        f"date DATE, key {dict(sums.dtypes)[key]}, {returns}",
+    ).withColumnRenamed("key", key)
 
 
 def model_inputs(config: Config) -> dict[str, Column]:

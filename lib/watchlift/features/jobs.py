@@ -6,10 +6,11 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from watchlift.config import Config
-from watchlift.days import ALL_DAYS, Days
+from watchlift.days import Days
 from watchlift.events.attributes import with_attributes
 from watchlift.events.tables import EVENTS
 from watchlift.features import frames
+from watchlift.features.models import source_days
 from watchlift.features.tables import (
     REQUEST_LABELS,
     USER_DAYS,
@@ -20,6 +21,8 @@ from watchlift.features.tables import (
 from watchlift.lake.lake import Lake
 from watchlift.plan import WINDOWS
 from watchlift.table import Table
+
+_EVENTS_A_PARTITION = 8_000_000
 
 
 def features(lake: Lake, config: Config, days: Days) -> None:
@@ -45,16 +48,20 @@ def merged_windows(
     """The windows of `days`, whose own sums are stored. Earlier work is reused only if current."""
     (key,) = merged.key
     eve = days.first - timedelta(1)
-    base = lake.read(merged, Days.of(eve)) if lake.complete("features", eve) else None
-    weights = frames.window_weights(days, None if base is None else eve)
-
-    sources = sorted({day for day, _ in weights if day >= lake.first_day})
+    from_eve = lake.complete("features", eve)
+    sources = [day for day in source_days(days, from_eve=from_eve) if day >= lake.first_day]
     stored = [day for day in sources if day in days or lake.complete("features", day)]
-    sums = lake.read(daily, ALL_DAYS).where(F.col("date").isin(stored))
+    sums = lake.read(daily, stored)
     if others := [day for day in sources if day not in stored]:
-        events = lake.read(EVENTS, ALL_DAYS).where(F.col("date").isin(others))
-        sums = frames.daily_sums(events, config, key).unionByName(sums, allowMissingColumns=True)
-    windows = frames.windows(sums, base, weights, config, key)
+        recomputed = frames.daily_sums(lake.read(EVENTS, others), config, key)
+        sums = recomputed.unionByName(sums, allowMissingColumns=True)
+
+    # The kernel holds a partition in memory, so their number follows the data.
+    events = lake.rows(EVENTS)
+    size = sum(events.get(day, 0) for day in sources) + 20 * lake.rows(merged).get(eve, 0)
+    partitions = max(lake.spark.sparkContext.defaultParallelism, size // _EVENTS_A_PARTITION)
+    carried = lake.read(merged, [eve]) if from_eve else None
+    windows = frames.windows(sums, carried, config, key, days, partitions)
     return windows.withColumn("days_covered", _days_covered(lake, days))
 
 

@@ -26,27 +26,23 @@ class Measure:
 
 @dataclass(frozen=True)
 class Feature:
-    """A measure over all videos or one duration bucket, and over one day or a window."""
+    """A measure over a window of days, for all videos or for one duration bucket."""
 
     measure: Measure
+    window: int
     bucket: int | None = None
-    window: int | None = None
 
     @property
     def name(self) -> str:
-        """Such as `views`, `views_7d` or `views_7d_b2`."""
-        window = f"_{self.window}d" if self.window else ""
-        return f"{self.measure.name}{window}{'' if self.bucket is None else f'_b{self.bucket}'}"
+        """Such as `views_7d` or `views_7d_b2`."""
+        bucket = "" if self.bucket is None else f"_b{self.bucket}"
+        return f"{self.measure.name}_{self.window}d{bucket}"
 
     @property
     def column(self) -> Column:
         videos = "" if self.bucket is None else f" in duration bucket {self.bucket}"
-        period = (
-            f"over the {self.window} days that end with this one" if self.window else "that day"
-        )
-        return Column(
-            self.name, self.measure.sql_type, f"{self.measure.comment}{videos}, {period}."
-        )
+        comment = f"{self.measure.comment}{videos}, in the {self.window} days up to this one."
+        return Column(self.name, self.measure.sql_type, comment)
 
 
 VIEWS = Measure("views", "Views", "1")
@@ -64,29 +60,23 @@ def measures(config: Config) -> list[Measure]:
     ]
 
 
-def _buckets(config: Config, key: str) -> list[int | None]:
-    # All the views of a video lie in one bucket.
-    return [None, *config.buckets] if key == "user_id" else [None]
-
-
-def daily_features(config: Config, key: str) -> list[Feature]:
-    return [Feature(m, bucket) for bucket in _buckets(config, key) for m in measures(config)]
-
-
 def window_features(config: Config, key: str) -> list[Feature]:
+    buckets = config.buckets if key == "user_id" else ()  # a video has only one
     return [
-        Feature(measure, bucket, window)
-        for bucket in _buckets(config, key)
+        Feature(measure, window, bucket)
+        for bucket in (None, *buckets)
         for measure in (*measures(config), ACTIVE_DAYS)
         for window in WINDOWS
     ]
 
 
 _IDS = {"user_id": "The user.", "video_id": "The video."}
+_BUCKET = Column("bucket", "INT", "The duration bucket; null for views of unknown duration.")
 
 
 def _daily_columns(key: str, config: Config) -> list[Column]:
-    return [Column(key, ID, _IDS[key]), *(f.column for f in daily_features(config, key))]
+    sums = [Column(m.name, m.sql_type, f"{m.comment} that day.") for m in measures(config)]
+    return [Column(key, ID, _IDS[key]), *([_BUCKET] if key == "user_id" else []), *sums]
 
 
 def _window_columns(key: str, config: Config) -> list[Column]:
@@ -103,9 +93,9 @@ _WINDOWS_NEST = Check("windows_nest", "views_7d BETWEEN 0 AND views_30d AND view
 
 USER_DAYS = Table(
     "user_days",
-    "One row per user and day with a view: the sums that the windows are merged from.",
+    "One row per user and duration bucket with a view: the sums that windows are merged from.",
     partial(_daily_columns, "user_id"),
-    key=("user_id",),
+    key=("user_id", "bucket"),
 )
 USER_FEATURES = Table(
     "user_features",

@@ -5,6 +5,7 @@ which is what keeps metadata, metrics and small runs cheap.
 """
 
 from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 from datetime import date
 from typing import TYPE_CHECKING, Any
@@ -15,7 +16,7 @@ from deltalake import DeltaTable, QueryBuilder, write_deltalake
 from watchlift.config import Config
 from watchlift.days import Days
 from watchlift.errors import UserError
-from watchlift.lake.files import Files, native_uri
+from watchlift.lake.files import Files, literal, native_uri
 from watchlift.lake.schema import arrow_schema, arrow_type
 from watchlift.table import ID, Column, Table
 
@@ -46,15 +47,12 @@ class Stored:
 
     def types(self) -> dict[str, pa.DataType]:
         """The stored type of each column; nothing if the table has not been created."""
-        if not self.exists():
-            return {}
-        return {field.name: field.type for field in pa.schema(self.open().schema().to_arrow())}
+        return _types(self.open()) if self.exists() else {}
 
     def rows(self) -> dict[date, int]:
         counts: Counter[date] = Counter()
-        if self.exists():
-            for file in pa.table(self.open().get_add_actions(flatten=True)).to_pylist():
-                counts[file["partition.date"]] += file["num_records"]
+        for file in _files(self.open()) if self.exists() else ():
+            counts[file["date"]] += file["rows"]
         return {day: count for day, count in sorted(counts.items()) if count}
 
     def collect(self, days: Days, **equals: str) -> pa.Table:
@@ -90,16 +88,28 @@ class Stored:
             schema_mode="merge",
         )
 
-    def read(self, spark: "SparkSession", days: Days) -> "DataFrame":
-        from pyspark.sql import functions as F
+    def read(self, spark: "SparkSession", days: Container[date]) -> "DataFrame":
+        """The files of those days, as Delta's log lists them now.
 
-        frame = spark.read.format("delta").load(self.uri).where(_within(days))
-        stored = set(frame.columns)
-        added = {c.name: F.lit(None).cast(c.sql_type) for c in self.columns if c.name not in stored}
-        return frame.withColumns(added) if added else frame
+        Spark's Delta reader would run a job to list them again for each action on the frame.
+        """
+        from pyspark.sql.pandas.types import from_arrow_schema
+
+        table = self.open()
+        if table.protocol().min_reader_version > 1:  # its files alone would not be the table
+            raise UserError(f"{self.uri} was changed to need more than Delta reader version 1")
+        added = [column for column in self.columns if column.sql_type != ID]
+        types = _types(table)
+        types |= {c.name: arrow_type(c.sql_type) for c in added if c.name not in types}
+        schema = from_arrow_schema(pa.schema(types.items()))
+        paths = [f"{self.uri}/{file['path']}" for file in _files(table) if file["date"] in days]
+        if not paths:
+            return spark.createDataFrame(pa.schema(types.items()).empty_table(), schema)
+        reader = spark.read.schema(schema).option("basePath", self.uri)
+        return reader.parquet(*map(literal, sorted(paths))).select(schema.names)
 
     def write_frame(self, days: Days, frame: "DataFrame") -> None:
-        """Replace exactly `days`. Delta itself refuses, and commits nothing, if rows lie outside."""
+        """Replace exactly `days`. Delta refuses, and commits nothing, if rows lie outside."""
         columns = self._columns_of(frame)
         self._create(arrow_schema(columns))
         typed = frame.select(
@@ -143,6 +153,18 @@ class Stored:
                 description=self.table.comment,
                 configuration=_PROPERTIES,
             )
+
+
+def _types(table: DeltaTable) -> dict[str, pa.DataType]:
+    return {field.name: field.type for field in pa.schema(table.schema().to_arrow())}
+
+
+def _files(table: DeltaTable) -> list[dict[str, Any]]:
+    files = pa.table(table.get_add_actions(flatten=True))
+    if not len(files):
+        return []
+    named = files.select(["path", "partition.date", "num_records"])
+    return named.rename_columns(["path", "date", "rows"]).to_pylist()
 
 
 def _matching(days: Days, equals: dict[str, str]) -> str:

@@ -13,6 +13,11 @@ def native_uri(location: str) -> str:
     return re.sub(r"^s3[an]://", "s3://", location)
 
 
+def literal(path: str) -> str:
+    """A path for Spark's file readers, which take theirs as globs."""
+    return re.sub(r"([][{}*?\\])", r"\\\1", path)
+
+
 def locate(location: str) -> tuple[fs.FileSystem, str]:
     """The file system of a path or URI, and the path within it."""
     if "://" not in location:

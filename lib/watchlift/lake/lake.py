@@ -3,7 +3,7 @@
 import json
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import date
@@ -89,7 +89,7 @@ class Lake:
         """The number of rows of each day that has any, from Delta's log alone."""
         return self.stored(table).rows()
 
-    def read(self, table: Table, days: Days) -> "DataFrame":
+    def read(self, table: Table, days: Container[date]) -> "DataFrame":
         """Those days of a table. A table that was never written reads as empty."""
         stored = self.stored(table)
         if stored.exists():
@@ -107,7 +107,7 @@ class Lake:
         return kind and ("bigint" if pa.types.is_integer(kind) else "string")
 
     def collect(self, table: Table, days: Days, **equals: str) -> pa.Table:
-        """Those days of a small table, or the rows of any table with given values, on the driver."""
+        """On the driver: those days of a small table, or any table's rows with given values."""
         assert table.small or equals, f"{table.name} grows with the data: do not collect it whole"
         return self.stored(table).collect(days, **equals)
 
@@ -195,6 +195,10 @@ class Lake:
         """Add to the running job's rows in `metrics`. They are written in one commit at its end."""
         self._running.metrics.extend(metrics)
 
+    def write_metrics(self, job: str, days: Days, metrics: Iterable[Metric]) -> None:
+        """Replace one job's metrics of those days."""
+        self.stored(METRICS).write_rows(days, [_metric_row(job, m) for m in metrics], job=job)
+
     def fingerprint(self, day: date, content: str) -> None:
         """Note a digest of what the running job read from outside, so that a change shows."""
         self._running.results[day].content = content
@@ -221,19 +225,18 @@ class Lake:
 
     def _record(self, work: _Work, days: Days) -> None:
         if days:
-            rows = [_metric_row(work.job, metric) for metric in work.metrics if metric.date in days]
-            self.stored(METRICS).write_rows(days, rows, job=work.job.name)
+            self.write_metrics(work.job.name, days, [m for m in work.metrics if m.date in days])
             self.ledger.finish(work.job, {day: work.results[day] for day in days})
 
 
-def _metric_row(job: Job, metric: Metric) -> dict[str, Any]:
+def _metric_row(job: str, metric: Metric) -> dict[str, Any]:
     def known(value: float | None) -> float | None:
         return None if value is None or math.isnan(value) else float(value)
 
     low, high = known(metric.low), known(metric.high)
     return {
         **vars(metric),
-        "job": job.name,
+        "job": job,
         "value": known(metric.value),
         "interval": None if low is None and high is None else {"low": low, "high": high},
     }

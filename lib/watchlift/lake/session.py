@@ -24,8 +24,8 @@ DEFAULTS = {
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
     # Kernels are vectorised, so their fixed cost per batch is worth spreading.
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
-    # Features have a column per measure, bucket and window; past this limit Spark interprets.
-    "spark.sql.codegen.maxFields": "400",
+    # The JVM never compiles a longer method; Spark then generates several short ones instead.
+    "spark.sql.codegen.hugeMethodLimit": "8000",
 }
 LOCAL = {
     "spark.master": "local[*]",
@@ -36,6 +36,7 @@ LOCAL = {
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
     "spark.databricks.delta.snapshotPartitions": "1",
+    "spark.sql.sources.parallelPartitionDiscovery.threshold": "10000",
     # It walks the Python stack for each column expression, only to enrich error messages.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }

@@ -1,6 +1,5 @@
 """Reads the user's tables into Spark, under our column names."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import reduce
@@ -14,6 +13,7 @@ from watchlift.config.base import column_name
 from watchlift.config.sources import Source
 from watchlift.errors import UserError
 from watchlift.lake.dialect import Dialect, data_files, file_format, sniff, source_format
+from watchlift.lake.files import literal
 
 MALFORMED = "_corrupt_record"
 """In a text source, the line itself where it could not be split into the header's columns."""
@@ -61,14 +61,14 @@ def _read(spark: SparkSession, source: Source) -> DataFrame:
     paths = [source.path] if files == found else files
     # Without mergeSchema, a column that newer files added would be missed.
     reader = spark.read.format(kind).options(**options, mergeSchema=True)
-    return _normalised(reader.load([_literal(path) for path in paths]))
+    return _normalised(reader.load([literal(path) for path in paths]))
 
 
 def _read_csv(spark: SparkSession, files: list[str], options: dict[str, str]) -> DataFrame:
     """Each file is read by its own header, so files may differ in column order and dialect."""
     groups: dict[Dialect, list[str]] = defaultdict(list)
     for path in files:
-        groups[sniff(path)].append(_literal(path))
+        groups[sniff(path)].append(literal(path))
     frames = [_read_dialect(spark, dialect, paths, options) for dialect, paths in groups.items()]
     merged = reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), frames)
     return merged.withMetadata(MALFORMED, {"csv": True})
@@ -118,8 +118,3 @@ def _names(titles: list[str]) -> list[str]:
     counts = Counter(names)
     # Titles that collide keep apart, so that using either is a "no column" error that lists both.
     return [f"{name}_{i + 1}" if counts[name] > 1 else name for i, name in enumerate(names)]
-
-
-def _literal(path: str) -> str:
-    """Spark takes paths as globs."""
-    return re.sub(r"([][{}*?\\])", r"\\\1", path)

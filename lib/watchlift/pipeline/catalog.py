@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from watchlift.lake.lake import Lake
 
-_DOMAINS = ("events", "features", "alignment", "uplift", "decisions", "publishing", "report")
+_DOMAINS = ("events", "features", "alignment", "uplift", "decisions", "publishing")
 
 
 def tables() -> dict[str, Table]:
