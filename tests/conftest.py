@@ -1,7 +1,9 @@
 """One Spark session, and one small platform that is run through every job, serve all tests."""
 
 import os
+import shutil
 from dataclasses import dataclass
+from datetime import date
 from pathlib import Path
 
 import pytest
@@ -62,4 +64,14 @@ def platform(run_jobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("platform")
     days = simulate(folder, users=4000, days=8, seed=1)
     config = load(folder / "pipeline.yaml")
+    return Platform(folder, config, days, run_jobs(config, days))
+
+
+@pytest.fixture(scope="session")
+def kuairand(real_data, run_jobs, tmp_path_factory):
+    """KuaiRand after one run of examples/kuairand.yaml over all its days."""
+    folder = tmp_path_factory.mktemp("kuairand")
+    (folder / "kuairand").symlink_to(real_data / "kuairand")
+    config = load(shutil.copy(Path(__file__).parents[1] / "examples" / "kuairand.yaml", folder))
+    days = Days(date(2022, 4, 25), date(2022, 5, 5))
     return Platform(folder, config, days, run_jobs(config, days))

@@ -1,3 +1,1 @@
 """Duration uplift (CDUM) and bias-free ranking scores (AlignPxtr) from a video feed's logs."""
-
-__version__ = "0.1.0"

@@ -64,7 +64,7 @@ def map_kernel(
                     [*keep, *(field.name for field in fields)],
                 )
 
-    return _in_arrow(frame, run, StructType([frame.schema[name] for name in keep] + added.fields))
+    return frame.mapInArrow(run, StructType([frame.schema[name] for name in keep] + added.fields))
 
 
 def fold_kernel(
@@ -80,7 +80,7 @@ def fold_kernel(
             columns = [to_arrow(result[field.name], field.type) for field in arrow_schema]
             yield pa.RecordBatch.from_arrays(columns, schema=arrow_schema)
 
-    return _in_arrow(frame, run, schema)
+    return frame.mapInArrow(run, schema)
 
 
 def to_arrays(table: pa.Table) -> Arrays:
@@ -153,15 +153,6 @@ class _Batch(dict[str, Any]):
 
     def items(self) -> Any:
         return [(name, self[name]) for name in self]
-
-
-def _in_arrow(frame: DataFrame, run: Callable[..., Any], schema: StructType) -> DataFrame:
-    # With any lower limit, Spark measures every column of the batch after each row that it adds:
-    # slow, and quadratic for arrays with nulls. The limit on rows still bounds a batch.
-    limit, conf = "spark.sql.execution.arrow.maxBytesPerBatch", frame.sparkSession.conf
-    if conf.get(limit, None) is None:
-        conf.set(limit, 2**31 - 1)
-    return frame.mapInArrow(run, schema)
 
 
 def _schema(ddl: str) -> StructType:

@@ -2,7 +2,7 @@
 
 import typer
 
-from watchlift.cli import pipeline, publishing, simulate, trial
+from watchlift.cli import demo, pipeline, publishing, simulate, trial
 from watchlift.cli.console import reporting
 
 app = typer.Typer(
@@ -12,6 +12,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 for command in (
+    demo.demo,
     simulate.simulate,
     pipeline.run,
     pipeline.sql,

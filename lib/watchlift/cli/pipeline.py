@@ -65,8 +65,8 @@ def sql(
     from watchlift.lake.lake import Lake
     from watchlift.pipeline.catalog import query as run_query
 
-    lake = Lake(settings)
-    lake.spark.conf.set("spark.sql.session.timeZone", settings.timezone)
+    in_zone = {"spark.sql.session.timeZone": settings.timezone, **settings.spark}
+    lake = Lake(settings.model_copy(update={"spark": in_zone}))
     rows = run_query(lake, query).limit(limit + 1).toArrow()
     columns = [column.to_pylist(maps_as_pydicts="strict") for column in rows[:limit].columns]
     print_table("", rows.column_names, zip(*columns, strict=True))

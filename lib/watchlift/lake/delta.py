@@ -51,17 +51,18 @@ class Stored:
 
     def rows(self) -> dict[date, int]:
         counts: Counter[date] = Counter()
-        for file in _files(self.open()) if self.exists() else ():
+        for file in data_files(self.open()) if self.exists() else ():
             counts[file["date"]] += file["rows"]
         return {day: count for day, count in sorted(counts.items()) if count}
 
-    def collect(self, days: Days, **equals: str) -> pa.Table:
+    def collect(self, days: Days, limit: int | None = None, **equals: str) -> pa.Table:
         """Rows on the driver, in the order of the table's key."""
         columns = [replace(c, sql_type="STRING") if c.sql_type == ID else c for c in self.columns]
         if not self.exists():
             return arrow_schema(columns).empty_table()
         query = QueryBuilder().register("stored", self.open())
-        found = pa.table(query.execute(f"SELECT * FROM stored WHERE {_matching(days, equals)}"))
+        sql = f"SELECT * FROM stored WHERE {_matching(days, equals)} LIMIT {limit or 'ALL'}"
+        found = pa.table(query.execute(sql))
         rows = found.cast(pa.schema(self.types().items()))
         for field in arrow_schema(columns):
             if field.name not in rows.column_names:  # declared since the last write
@@ -102,7 +103,7 @@ class Stored:
         types = _types(table)
         types |= {c.name: arrow_type(c.sql_type) for c in added if c.name not in types}
         schema = from_arrow_schema(pa.schema(types.items()))
-        paths = [f"{self.uri}/{file['path']}" for file in _files(table) if file["date"] in days]
+        paths = [f"{self.uri}/{file['path']}" for file in data_files(table) if file["date"] in days]
         if not paths:
             return spark.createDataFrame(pa.schema(types.items()).empty_table(), schema)
         reader = spark.read.schema(schema).option("basePath", self.uri)
@@ -159,12 +160,13 @@ def _types(table: DeltaTable) -> dict[str, pa.DataType]:
     return {field.name: field.type for field in pa.schema(table.schema().to_arrow())}
 
 
-def _files(table: DeltaTable) -> list[dict[str, Any]]:
+def data_files(table: DeltaTable) -> list[dict[str, Any]]:
+    """The path, date, rows and bytes of each of a table's present files."""
     files = pa.table(table.get_add_actions(flatten=True))
     if not len(files):
         return []
-    named = files.select(["path", "partition.date", "num_records"])
-    return named.rename_columns(["path", "date", "rows"]).to_pylist()
+    named = files.select(["path", "partition.date", "num_records", "size_bytes"])
+    return named.rename_columns(["path", "date", "rows", "bytes"]).to_pylist()
 
 
 def _matching(days: Days, equals: dict[str, str]) -> str:

@@ -18,7 +18,7 @@ from watchlift.days import Days
 from watchlift.errors import DayFailed
 from watchlift.lake.delta import Stored
 from watchlift.lake.files import Files
-from watchlift.lake.ledger import Entry, Ledger, State
+from watchlift.lake.ledger import Entry, Ledger, State, Status
 from watchlift.lake.lock import exclusive
 from watchlift.plan import Job
 from watchlift.serving.artifact import MANIFEST, Artifact
@@ -109,7 +109,7 @@ class Lake:
     def collect(self, table: Table, days: Days, **equals: str) -> pa.Table:
         """On the driver: those days of a small table, or any table's rows with given values."""
         assert table.small or equals, f"{table.name} grows with the data: do not collect it whole"
-        return self.stored(table).collect(days, **equals)
+        return self.stored(table).collect(days, None, **equals)
 
     def replace(
         self, table: Table, days: Days, rows: "DataFrame | pa.Table | list[dict[str, Any]]"
@@ -135,8 +135,7 @@ class Lake:
         """Whether what a job stored for a day is there and up to date, and so may be reused."""
         if self._work and job == self._work.job.name and day in self._work.days:
             return False
-        is_current = self.ledger.status(job, day).state == State.COMPLETE
-        return is_current and not self.ledger.entries(job)[day].expired
+        return self.ledger.status(job, day) == Status(State.COMPLETE)
 
     # Artifacts
 
@@ -161,6 +160,11 @@ class Lake:
             for file, content in artifact.contents().items():
                 self.files.write(f"artifacts/{name}/{file}", content)
         return name
+
+    def discard(self, name: str) -> None:
+        # The manifest goes first: to `put`, it means that all the files are there.
+        self.files.remove(f"artifacts/{name}/{MANIFEST}")
+        self.files.remove(f"artifacts/{name}")
 
     def get(self, name: str) -> Artifact:
         if name not in self._artifacts:

@@ -150,6 +150,11 @@ class Ledger:
         """The inputs of a day that are missing, or were themselves built over a missing day."""
         return self._gaps(job.inputs(self._config, self.first_day, day))
 
+    def expired(self, inputs: Mapping[str, list[date]]) -> list[date]:
+        """The days of those inputs whose rows retention has removed. Models in use are kept."""
+        tables = [(self.entries(j), days) for j, days in inputs.items() if not plan.JOBS[j].trains]
+        return [d for entries, days in tables for d in days if d in entries and entries[d].expired]
+
     def status(self, job: str, day: date) -> Status:
         if job not in self._statuses:
             statuses = self._statuses[job] = {}
@@ -169,6 +174,8 @@ class Ledger:
             return Status(State.COMPLETE, "past retention")
         if not entry.finished:
             return Status(State.FAILED, entry.error or "the run was interrupted")
+        if self.expired(inputs):
+            return Status(State.COMPLETE, "its inputs are past retention")
         if changed := [key for key in settings if settings[key] != entry.settings.get(key)]:
             return Status(State.STALE, f"{changed[0]} changed")
         for name, days in inputs.items():

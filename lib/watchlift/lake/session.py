@@ -22,6 +22,13 @@ log = logging.getLogger(__name__)
 DEFAULTS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+}
+TUNING = {
+    # Inferring constraints through the parsing of a text log takes exponential time and memory.
+    "spark.sql.constraintPropagation.enabled": "false",
+    # With any lower limit, Spark measures every column of a batch after each row that it adds:
+    # slow, and quadratic for arrays with nulls. The limit on rows still bounds a batch.
+    "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
     # Kernels are vectorised, so their fixed cost per batch is worth spreading.
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
     # The JVM never compiles a longer method; Spark then generates several short ones instead.
@@ -50,11 +57,14 @@ def delta_package() -> str:
 
 def spark_session(settings: Mapping[str, str | bool] | None = None) -> SparkSession:
     """The process's session. Settings that a submitter or a caller made are never overridden."""
-    if active := SparkSession.getActiveSession():
-        return active
-    wanted = {**DEFAULTS, **{key: str(value) for key, value in (settings or {}).items()}}
-    submitted = "PYSPARK_GATEWAY_PORT" in os.environ
-    return _submitted(wanted) if submitted else _launch(wanted)
+    spark = SparkSession.getActiveSession()
+    if spark is None:
+        wanted = {**DEFAULTS, **{key: str(value) for key, value in (settings or {}).items()}}
+        spark = _submitted(wanted) if "PYSPARK_GATEWAY_PORT" in os.environ else _launch(wanted)
+    for key, value in TUNING.items():
+        if spark.conf.get(key, None) is None:
+            spark.conf.set(key, value)
+    return spark
 
 
 def _submitted(settings: Mapping[str, str]) -> SparkSession:

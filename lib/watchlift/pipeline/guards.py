@@ -50,13 +50,12 @@ def check_inputs(lake: Lake, job: plan.Job, days: Sequence[date]) -> None:
     if job.name == "ingest":
         return
     for day in days:
-        for name, needed in job.inputs(lake.config, lake.first_day, day).items():
+        inputs = job.inputs(lake.config, lake.first_day, day)
+        for name, needed in inputs.items():
             if day in needed and not lake.ledger.finished(name, day):
                 raise UserError(f"{job.name} needs {name} for {day}: run that job first")
-            entries = lake.ledger.entries(name)
-            gone = [d for d in needed if d in entries and entries[d].expired]
-            if gone and not plan.JOBS[name].trains:
-                raise UserError(
-                    f"{job.name} for {day} needs {name} for {describe(gone)}, which retention "
-                    "has removed: run those days again first"
-                )
+        if gone := lake.ledger.expired(inputs):
+            raise UserError(
+                f"{job.name} for {day} reads {describe(gone)}, which retention has removed: "
+                "run those days again first"
+            )

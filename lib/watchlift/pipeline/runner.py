@@ -117,8 +117,11 @@ def _publish(lake: Lake, job: plan.Job, days: Days) -> None:
         _call(lake, job, stretch)
     for day, reason in blocked.items():
         lake.ledger.begin(job.name, [day], error=f"blocked: {reason}")
+    # A day with no events at all is a fact to record, not a failure.
+    failed = [day for day in blocked if lake.ledger.entries("ingest")[day].rows.get("events")]
     if blocked:
-        raise UserError(
-            f"{describe(blocked)} not published, and the day before stays served: "
-            f"{blocked[min(blocked)]}"
-        )
+        reason = blocked[min(failed or blocked)]
+        message = f"{describe(blocked)} not published, and the day before stays served: {reason}"
+        if failed:
+            raise UserError(message)
+        log.warning(message)

@@ -1,0 +1,47 @@
+from setuptools import find_packages, setup
+
+setup(
+    name="watchlift",
+    version="0.1.0",
+    description="Duration uplift and bias-free ranking scores from a video feed's watch logs",
+    python_requires=">=3.11",
+    package_dir={"": "lib"},
+    packages=find_packages("lib"),
+    package_data={"watchlift": ["py.typed", "**/*.html", "**/*.css", "**/*.jinja", "**/*.yaml"]},
+    entry_points={"console_scripts": ["watchlift = watchlift.cli.main:main"]},
+    install_requires=[
+        # Delta's jars are built for one Spark release, so both are capped to the tested pair.
+        "pyspark>=4.1.4,<4.2",
+        "delta-spark>=4.4.1,<4.5",
+        "deltalake>=1.8,<2",
+        "jinja2>=3.1",
+        "lightgbm>=4.5",
+        "matplotlib>=3.9",
+        "numpy>=2.0",
+        "onnx>=1.17",
+        "onnxruntime>=1.20",
+        "pandas>=2.2,<3",
+        "psutil>=6",
+        "pyarrow>=21",
+        "pydantic>=2.9,<3",
+        "pyyaml>=6",
+        "rich>=13",
+        "safetensors>=0.4",
+        "scipy>=1.14",
+        "threadpoolctl>=3.5",
+        "torch>=2.5",
+        "typer>=0.15",
+        "tzdata",
+    ],
+    extras_require={
+        "dev": [
+            "hypothesis",
+            "import-linter",
+            "mypy",
+            "pytest",
+            "ruff",
+            "scikit-learn",
+            "types-PyYAML",
+        ],
+    },
+)

@@ -1,0 +1,46 @@
+import json
+from datetime import timedelta
+
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+from tests.support import copy_of, stored
+from watchlift.config.operations import Checks, Limit
+from watchlift.days import Days
+from watchlift.errors import UserError
+from watchlift.lake.lake import Lake
+from watchlift.publishing.registry import rollback
+
+
+def test_each_check_fires_and_a_blocked_day_is_not_served(platform, run_jobs, tmp_path):
+    config, last = copy_of(platform, tmp_path), platform.days.last
+    before = rollback(Lake(config), str(last - timedelta(1)))
+    events = DeltaTable(f"{config.warehouse}/events")
+    some = events.to_pyarrow_table(filters=[("date", "=", last)])[:50].to_pandas()
+    some["duration"], some["watch_time"] = float("nan"), [-1.0] + [5000.0] * 49
+    twice = some.iloc[[*range(50), 0]].reset_index(drop=True)
+    write_deltalake(events, twice, mode="overwrite", predicate=f"date = '{last}'")
+    bad = {"date": [last], "user_id": ["1"], "reason": ["bad"], "raw": ["{}"]}
+    write_deltalake(f"{config.warehouse}/rejected_events", type(some)(bad), mode="append")
+
+    strict = config.model_copy(update={"checks": Checks(drift=Limit(block=1))})
+    with pytest.raises(UserError, match=f"{last} not published.*51 events, where"):
+        run_jobs(strict, Days.of(last), "publish")
+
+    metrics = stored(config, "metrics").query("job == 'checks' and date == @last")
+    assert set(metrics[metrics.metric == "blocked"].slice) == {
+        "volume: events",
+        "repeated_keys: events",
+        "lengths_in_range: events",
+        "nulls: events.duration",
+        "drift: events.watch_time",
+    }
+    assert set(metrics[metrics.metric == "warned"].slice) == {"rejected: events"}
+    assert json.loads(Lake(config).files.read("serving.json"))["bundle"] == before.bundle
+    assert Lake(config).ledger.status("publish", last).reason.startswith("blocked")
+
+
+def test_the_simulated_platform_passes_every_check(platform):
+    checks = stored(platform.config, "metrics").query("job == 'checks'")
+    assert {"volume", "repeated_keys", "nulls", "drift"} <= set(checks.metric)
+    assert not set(checks.metric) & {"blocked", "warned"}

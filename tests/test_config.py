@@ -1,0 +1,40 @@
+import pytest
+
+from watchlift import plan
+from watchlift.config import load
+from watchlift.errors import UserError
+
+MINIMAL = "warehouse: w\nevents: {path: logs}\n"
+
+
+def loaded(tmp_path, text):
+    (tmp_path / "pipeline.yaml").write_text(text)
+    return load(tmp_path / "pipeline.yaml")
+
+
+def test_two_keys_are_enough_and_paths_start_at_the_file(tmp_path):
+    config = loaded(tmp_path, MINIMAL)
+    assert (config.warehouse, config.events.path) == (f"{tmp_path}/w", f"{tmp_path}/logs")
+    jobs = "ingest features labels train_behavior align publish"
+    assert [job.name for job in plan.select(config)] == jobs.split()
+    with pytest.raises(UserError, match="the config has no `experiment`"):
+        plan.select(config, ["train_cpm"])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (MINIMAL + "time_zone: UTC", "time_zone: unknown key"),
+        (MINIMAL + "timezone: Mars/Olympus", "not an IANA time zone"),
+        (MINIMAL + "duration_buckets: [30, 15]", "positive and increasing"),
+        (MINIMAL + "users: {path: u.csv, use: [age]}", "give `as_of`"),
+        (MINIMAL + "alignment: {signals: {like: {}}}", "nothing to train it on"),
+        ("warehouse: w\nevents: {path: a, table: b}", "either `path` or `table`"),
+        ("warehouse: w\nevents: {path: a, columns: {time_ms: event_time}}", "ours are user_id"),
+        ("events: {path: a}", "warehouse: this key is required"),
+        ("warehouse: [", "not valid YAML"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        loaded(tmp_path, text)
