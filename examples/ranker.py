@@ -27,7 +27,9 @@ class Ranker:
     def fetch_scores(self, bundle: Bundle) -> None:
         if bundle.scores_id:
             wanted = [("date", "=", bundle.date), ("scores_id", "=", bundle.scores_id)]
-            rows = DeltaTable(f"{self.warehouse}/served_scores").to_pyarrow_table(filters=wanted)
+            rows = DeltaTable(f"{self.warehouse}/served_scores").to_pyarrow_table(
+                filters=wanted, engine="datafusion"
+            )
             self.scores |= {(row["scores_id"], row["user_id"]): row for row in rows.to_pylist()}
 
     def rank(

@@ -1,7 +1,7 @@
 """`decide` against `watchlift.serving`, from raw events, on an awkward day after the platform's."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 
 import numpy as np
@@ -11,6 +11,7 @@ import yaml
 
 from watchlift.config import load
 from watchlift.days import Days
+from watchlift.decisions.models.policy import rule_for
 from watchlift.decisions.tables import DECISIONS
 from watchlift.features.tables import REQUEST_LABELS
 from watchlift.publishing.tables import SERVED_SCORES
@@ -54,7 +55,21 @@ def twins(midnight):
 
 
 @pytest.fixture(scope="module")
-def replay(platform, run_jobs, tmp_path_factory):
+def personalised():
+    """The platform is too small to prove personalising, and the rule must be tested in force."""
+
+    def rule(*arguments):
+        proven = {"personalise": True, "open_arms": ["short", "long"], "costs": {"long": 0.5}}
+        return replace(rule_for(*arguments), **proven)
+
+    with pytest.MonkeyPatch.context() as patch:
+        for module in ("decisions", "publishing"):
+            patch.setattr(f"watchlift.{module}.jobs.rule_for", rule)
+        yield
+
+
+@pytest.fixture(scope="module")
+def replay(platform, run_jobs, personalised, tmp_path_factory):
     folder = shutil.copytree(platform.dir, tmp_path_factory.mktemp("replay") / "platform")
     last, day = platform.days.last, platform.days.last + timedelta(1)
     settings = yaml.safe_load((folder / "pipeline.yaml").read_text())
@@ -123,6 +138,7 @@ def test_the_table_agrees_with_serving_on_every_request(platform, replay):
         for name in ("interest", "paper_score", "score"):
             assert getattr(online, name) == pytest.approx(getattr(row, name) or {}, abs=1e-6, rel=0)
     assert len(decided) > 1000
+    assert (decided.arm != decided.best_arm)[decided.group == "policy"].mean() > 0.05
     assert set(decided.group) == {"policy", "fallback", "holdback", "explore"}
     assert set(decided.scores_date.dropna()) == {platform.days.last}
 

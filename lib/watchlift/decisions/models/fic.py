@@ -162,19 +162,6 @@ def boosted_trees(
 ) -> np.ndarray:
     """LightGBM per bucket, on FIC's inputs, loss and split."""
     learn, stop, test = parts
-    settings = {
-        "objective": "huber",
-        "alpha": 1.0,
-        "learning_rate": 0.1,
-        "num_leaves": 8,
-        "feature_fraction": 0.5,
-        "min_data_in_leaf": 200,
-        "max_bin": 31,
-        "early_stopping_round": 8,
-        "deterministic": True,
-        "force_col_wise": True,
-        "verbose": -1,
-    }
     predicted = np.tile(typical, (len(test), 1))
     for bucket, label in enumerate(labels.T):
         shown = [rows[np.isfinite(label[rows])] for rows in (learn, stop)]
