@@ -122,7 +122,11 @@ def main(users: int, seed: int) -> None:
             folder = Path(name)
             days = simulate(folder, users, DAYS, seed, mood=mood)
             config = load(folder / "pipeline.yaml")
-            run(config, days, ["ingest", "features", "labels", "train_cpm", "score_uplift", "train_fic"])
+            run(
+                config,
+                days,
+                ["ingest", "features", "labels", "train_cpm", "score_uplift", "train_fic"],
+            )
             print(f"\nMood {mood}, {users:,} users, seed {seed}")
             fic_errors(config, days)
             rule_values(folder, config, days)

@@ -13,6 +13,8 @@ from watchlift.days import Days
 from watchlift.decisions.models import replay
 from watchlift.decisions.models.timeline import THEIRS
 from watchlift.decisions.tables import DECISIONS
+from watchlift.events import parsing
+from watchlift.events.frames import near, start_time
 from watchlift.features.frames import plays
 from watchlift.serving.requests import HOUR
 from watchlift.table import ID
@@ -64,6 +66,22 @@ def user_rows(scores: DataFrame, features: DataFrame, config: Config) -> DataFra
     )
 
 
+def offered(log: DataFrame, types: Mapping[str, str], config: Config, days: Days) -> DataFrame:
+    """Each logged candidate's request and duration bucket. `types` are those of `events`."""
+    source, dtypes = config.candidates, dict(log.dtypes)
+    assert source
+    asked = start_time(log, source, config.timezone)
+    duration = parsing.seconds(log["duration"], dtypes["duration"], source.units.duration)
+    ids = [name for name in ("user_id", "request_id") if name in dtypes]
+    rows = near(log, source, days).select(
+        *(parsing.identifier(log[name], dtypes[name], types[name]).alias(name) for name in ids),
+        parsing.day_of(asked, config.timezone).alias("date"),
+        F.unix_micros(asked).alias("time"),
+        F.when(duration > 0, duration).alias("duration"),
+    )
+    return plays(rows.withColumn("watch_time", F.lit(0)), config)
+
+
 def requests(
     labels: DataFrame, events: DataFrame, candidates: DataFrame | None, config: Config, days: Days
 ) -> DataFrame:
@@ -88,12 +106,9 @@ def requests(
     shares = [F.lit(0.0) for _ in config.buckets]
     if candidates is not None:
         key = "request_id" if "request_id" in candidates.columns else "time"
-        offered = candidates.withColumns(
-            {"time": F.unix_micros("event_time"), "watch_time": F.lit(0)}
-        )
         counts = [F.count_if(F.col("_bucket") == bucket) for bucket in config.buckets]
         mix = F.array([F.try_divide(count, F.count("_bucket")) for count in counts])
-        mixes = plays(offered, config).groupBy(*USER_DAY, key).agg(mix.alias("_mix"))
+        mixes = candidates.groupBy(*USER_DAY, key).agg(mix.alias("_mix"))
         rows = rows.join(mixes, [*USER_DAY, key], "left")
         shares = [F.coalesce(F.col("_mix")[bucket], F.lit(0.0)) for bucket in config.buckets]
 

@@ -6,7 +6,6 @@ from datetime import date, timedelta
 
 from pyspark.sql import DataFrame
 
-from watchlift.alignment.frames.rows import read_candidates
 from watchlift.batches import to_arrays
 from watchlift.config import Config
 from watchlift.days import Days
@@ -18,6 +17,7 @@ from watchlift.errors import UserError
 from watchlift.events.tables import EVENTS
 from watchlift.features.tables import REQUEST_LABELS, USER_FEATURES
 from watchlift.lake.lake import Lake
+from watchlift.lake.sources import require
 from watchlift.serving.bundle import POLICY
 from watchlift.table import Metric, Table
 from watchlift.uplift.tables import UPLIFT_SCORES
@@ -90,7 +90,10 @@ def _views_and_requests(
 
     events = sampled(_read(lake, EVENTS, days.back(settings.history_days)))
     labels = sampled(_read(lake, REQUEST_LABELS, days.back(1)))
-    candidates = sampled(read_candidates(lake, config, days)) if config.candidates else None
+    candidates = None
+    if config.candidates and "duration" in (log := lake.source(config.candidates)).columns:
+        require(log, ["user_id", "event_time"], config.candidates)
+        candidates = sampled(frames.offered(log, dict(events.dtypes), config, days))
     return events, frames.requests(labels, events, candidates, config, days)
 
 
