@@ -180,7 +180,7 @@ class AlignmentMap:
 
     @cached_property
     def _fusion(self) -> np.ndarray:
-        """Each model's weight. Mean alignment keeps units, so there it is per standard deviation."""
+        """Each model's weight. Mean alignment keeps units, so there it is per deviation."""
         last = self.steps[-1]
         weights = [
             self.weights[signal] / (table.spread or 1.0 if last.method == "mean" else 1.0)

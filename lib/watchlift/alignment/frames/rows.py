@@ -14,13 +14,7 @@ from watchlift.events.attributes import with_attributes
 from watchlift.events.frames import near, start_time
 from watchlift.events.tables import EVENTS
 from watchlift.features.frames import plays
-from watchlift.features.tables import (
-    USER_FEATURES,
-    VIDEO_FEATURES,
-    VIEWS,
-    Feature,
-    measures,
-)
+from watchlift.features.tables import USER_FEATURES, VIDEO_FEATURES, VIEWS, Feature, measures
 from watchlift.lake.lake import Lake
 from watchlift.lake.sources import require
 from watchlift.plan import WINDOWS
@@ -30,44 +24,41 @@ KEY = (*IDS, "event_time")
 INPUT = "_in_"
 """Starts the name of each input of the behaviour model."""
 
+_COUNTED = {"user_activity": "user_id", "video_popularity": "video_id"}
 
-def views(lake: Lake, config: Config, days: Days) -> DataFrame:
-    """Events as kernel inputs, with their outcomes: `watch_time`, `_long` and `_did_<action>`."""
+
+def views(lake: Lake, config: Config, days: Days, model_inputs: bool = False) -> DataFrame:
+    """Events, with their outcomes in `watch_time`, `_long` and `_did_<action>`."""
     actions = [name for name in config.alignment.signals if name in config.events.actions]
     outcomes = {"watch_time": F.col("watch_time"), "_long": F.col("_long").cast("float")}
     outcomes |= {f"_did_{name}": F.col(name).cast("float") for name in actions}
-    return _inputs(lake.read(EVENTS, days), lake, config, days, outcomes)
+    events = plays(lake.read(EVENTS, days), config)
+    return _for_kernels(events, lake, config, days, model_inputs, outcomes)
 
 
-def population(lake: Lake, config: Config, days: Days) -> DataFrame:
+def population(lake: Lake, config: Config, days: Days, model_inputs: bool = False) -> DataFrame:
     """The rows that tables are fitted on: the ranker's candidates if logged, or else views."""
     if config.candidates is None:
-        return views(lake, config, days)
-    columns = config.alignment.columns | ({"duration"} if config.alignment.trains else set())
+        return views(lake, config, days, model_inputs)
+    needed = config.alignment.columns | ({"duration"} if config.alignment.trains else set())
     attributes = {*config.user_attributes, *config.video_attributes}
-    logged = read_candidates(lake, config, days, sorted(columns - attributes))
-    if config.alignment.trains or columns & set(config.video_attributes):
-        logged = with_attributes(logged, lake, config.videos, "video_id", lag=1)
-    if columns & set(config.user_attributes):
-        logged = with_attributes(logged, lake, config.users, "user_id", lag=1)
-    return _inputs(logged, lake, config, days, {})
+    rows = _candidates(lake, config, days, sorted(needed - attributes))
+    if model_inputs or needed & set(config.video_attributes):
+        rows = with_attributes(rows, lake, config.videos, "video_id", lag=1)
+    if needed & set(config.user_attributes):
+        rows = with_attributes(rows, lake, config.users, "user_id", lag=1)
+    unwatched = plays(rows.withColumn("watch_time", F.lit(None)), config)
+    return _for_kernels(unwatched, lake, config, days, model_inputs, {})
 
 
-def read_candidates(
-    lake: Lake, config: Config, days: Days, columns: Iterable[str] = ()
-) -> DataFrame:
-    """The candidates' log in the types and units of `events`: date, user_id, video_id, event_time,
-    the named columns, and request_id and duration if it has them."""
+def _candidates(lake: Lake, config: Config, days: Days, columns: Iterable[str]) -> DataFrame:
+    """The candidates' log, in the types and units of `events`."""
     source = config.candidates
     assert source
     raw = lake.source(source)
     require(raw, [*KEY, *columns, *filter(None, [source.date_partition])], source)
     raw, dtypes = near(raw, source, days), dict(raw.dtypes)
-    values = {
-        name: parsing.identifier(raw[name], dtypes[name], lake.id_type(name) or "string")
-        for name in (*IDS, "request_id")
-        if name in dtypes
-    }
+    values = {n: parsing.identifier(raw[n], dtypes[n], lake.id_type(n) or "string") for n in IDS}
     values["event_time"] = start_time(raw, source, config.timezone)
     duration = F.lit(None).cast("double")
     if "duration" in dtypes:
@@ -75,116 +66,96 @@ def read_candidates(
     values["duration"] = F.when(duration > 0, duration)
     for name, kind in parsing.value_types(raw, [c for c in columns if c not in values]).items():
         values[name] = parsing.value(raw[name], dtypes[name], kind, config.timezone)
-    rows = _select(raw, values).withColumn(
-        "date", parsing.day_of(F.col("event_time"), config.timezone)
-    )
+    day = parsing.day_of(F.col("event_time"), config.timezone)
+    rows = _select(raw, values).withColumn("date", day)
     return rows.where(F.col("date").between(days.first, days.last)).dropna(subset=list(IDS))
 
 
-def _inputs(
-    rows: DataFrame, lake: Lake, config: Config, days: Days, outcomes: dict[str, Column]
+def _for_kernels(
+    rows: DataFrame,
+    lake: Lake,
+    config: Config,
+    days: Days,
+    model_inputs: bool,
+    outcomes: dict[str, Column],
 ) -> DataFrame:
     alignment = config.alignment
-    rows = plays(rows if outcomes else rows.withColumn("watch_time", F.lit(None)), config)
-    if alignment.trains and config.users:
+    if model_inputs and config.users:  # `events` holds only those that are factors
         rows = with_attributes(rows.drop(*config.users.use), lake, config.users, "user_id", lag=1)
-    history = {}
-    if alignment.uses_user_features:
-        rows, history = _with_history(rows, lake, config, days, "user")
-    if alignment.uses_video_features:
-        rows, of_video = _with_history(rows, lake, config, days, "video")
-        history |= of_video
+    for factor, key in _COUNTED.items():
+        if model_inputs or factor in alignment.factor_names:
+            rows = _with_history(rows, lake, config, days, key)
 
     dtypes = dict(rows.dtypes)
-    factors = {name: _factor(name, dtypes, lake, config) for name in alignment.factor_names}
     columns = {name: F.col(name) for name in ("date", *KEY)} | outcomes
-    columns |= {"duration": F.col("duration").cast("float"), **factors}
+    columns["duration"] = F.col("duration").cast("float")
+    columns |= {name: _factor(name, dtypes, lake, config) for name in alignment.factor_names}
     for name, signal in alignment.signals.items():
         if signal.prediction:
             columns[f"x_{name}"] = F.col(signal.prediction).try_cast("float")
         if signal.version:
             version = parsing.text(F.col(signal.version))
             columns[f"version_{name}"] = F.coalesce(version, F.lit(UNVERSIONED))
-    if alignment.trains:
-        logged = [*alignment.behavior.context, *config.user_attributes, *config.video_attributes]
-        known = [*logged, *(name for name in factors if name in dtypes), "duration"]
-        inputs = {n: _model_input(n, dtypes[n], config) for n in known if n != alignment.id_factor}
-        inputs |= history | {"_hour": _local_hour(config)}
-        columns |= {f"{INPUT}{name}": column for name, column in inputs.items()}
-    return _select(rows, columns)
+    return _select(rows, columns | (_model_inputs(dtypes, config) if model_inputs else {}))
 
 
-def _with_history(
-    rows: DataFrame, lake: Lake, config: Config, days: Days, of: str
-) -> tuple[DataFrame, dict[str, Column]]:
-    """Join the user's or video's features of the day before, and name the model inputs in them."""
-    week, month = WINDOWS
+def _with_history(rows: DataFrame, lake: Lake, config: Config, days: Days, key: str) -> DataFrame:
+    """Join the user's or the video's features of the day before, as views a day and rates per view.
 
-    def stored(feature: Feature) -> Column:
-        return F.col(f"_{of}")[feature.name]
+    Totals would keep growing while the warehouse is young.
+    """
 
-    def in_own_bucket(feature: Feature) -> Column:
-        each = [stored(Feature(feature.measure, b, feature.window)) for b in config.buckets]
-        return F.get(F.array(each), F.col("_bucket"))
+    def rate(feature: Feature) -> str:
+        per = f"least(days_covered, {feature.window})"
+        if feature.measure != VIEWS:
+            per = Feature(VIEWS, feature.window, feature.bucket).name
+        return f"float(try_divide(`{feature.name}`, {per}))"
 
-    # Rates, not totals: totals keep growing while the warehouse is young.
-    inputs = {}
-    for window, value in [(week, stored), (month, stored), (month, in_own_bucket)][
-        : 2 + (of == "user")
-    ]:
-        name, views = f"_{of}_{window}_{value.__name__}", value(Feature(VIEWS, window=window))
-        inputs[f"{name}_views"] = views / F.least(_days_before(lake), F.lit(window))
-        for measure in measures(config)[1:]:
-            total = value(Feature(measure, window=window))
-            inputs[f"{name}_{measure.name}"] = F.try_divide(total, views)
-
-    table = USER_FEATURES if of == "user" else VIDEO_FEATURES
-    features = lake.read(table, days.shift(-1)).select(
-        F.date_add("date", 1).alias("date"), f"{of}_id", F.struct("*").alias(f"_{of}")
-    )
-    joined = rows.join(features, ["date", f"{of}_id"], "left")
-    return joined, {name: column.cast("float") for name, column in inputs.items()}
-
-
-def _days_before(lake: Lake) -> Column:
-    """How many days of history a row has behind it; at least 1, so that it can divide."""
-    return F.greatest(F.datediff("date", F.lit(lake.first_day)), F.lit(1))
+    features = [Feature(measure, window) for measure in measures(config) for window in WINDOWS]
+    rates = {f"{INPUT}_{key}_{feature.name}": rate(feature) for feature in features}
+    in_bucket = {}
+    if key == "user_id":
+        for measure in measures(config):
+            each = ", ".join(rate(Feature(measure, max(WINDOWS), b)) for b in config.buckets)
+            in_bucket[f"{INPUT}_bucket_{measure.name}"] = f"array({each})"
+    history = lake.read(USER_FEATURES if key == "user_id" else VIDEO_FEATURES, days.shift(-1))
+    named = [f"{sql} AS `{name}`" for name, sql in (rates | in_bucket).items()]
+    history = history.selectExpr("date_add(date, 1) AS date", key, *named)
+    joined = rows.join(history, ["date", key], "left")
+    return joined.withColumns({name: F.get(name, "_bucket") for name in in_bucket})
 
 
 def _factor(name: str, dtypes: dict[str, str], lake: Lake, config: Config) -> Column:
     alignment = config.alignment
-    if name in ("user_activity", "video_popularity"):
-        week = Feature(VIEWS, window=WINDOWS[0])
-        seen = F.coalesce(F.col(f"_{name.partition('_')[0]}")[week.name], F.lit(0))
-        per_day = seen / F.least(_days_before(lake), F.lit(week.window))
-        return F.when(F.col("date") > lake.first_day, per_day).cast("float")
+    if name in _COUNTED:
+        a_day = F.col(f"{INPUT}_{_COUNTED[name]}_{Feature(VIEWS, min(WINDOWS)).name}")
+        return F.when(F.col("date") > lake.first_day, F.coalesce(a_day, F.lit(0))).cast("float")
     if name == "video_age":
         return _days_since(alignment.uploaded_at, dtypes[alignment.uploaded_at], config)
     if alignment.kind(name) == "continuous":
         return F.col(name).try_cast("float")
-    is_plain = dtypes[name] in ("bigint", "float", "double", "boolean", "string")
-    return F.col(name) if is_plain else _moment_as_text(F.col(name), dtypes[name])
+    return F.col(name).cast("string") if dtypes[name] == "date" else F.col(name)
 
 
-def _moment_as_text(column: Column, dtype: str) -> Column:
-    """A timestamp is spelled as a number, since its text depends on the session's time zone."""
-    return (F.unix_micros(column) if dtype == "timestamp" else column).cast("string")
+def _model_inputs(dtypes: dict[str, str], config: Config) -> dict[str, Column]:
+    """Only what is declared to be known before the view: any other log column may be an outcome."""
+    alignment = config.alignment
+    factors = [n for n in alignment.factor_names if n in dtypes and n != alignment.id_factor]
+    attributes = [*config.user_attributes, *config.video_attributes]
+    local_time = F.from_utc_timestamp("event_time", config.timezone)
+    inputs = {"_hour": (F.floor(F.unix_seconds(local_time) / 3600) % 24).cast("float")}
+    for name in ("duration", *factors, *alignment.behavior.context, *attributes):
+        if dtypes[name] in ("date", "timestamp"):
+            inputs[name] = _days_since(name, dtypes[name], config)
+        else:
+            inputs[name] = F.col(name).cast("string" if dtypes[name] == "string" else "float")
+    history = {name: F.col(name) for name in dtypes if name.startswith(INPUT)}
+    return {f"{INPUT}{name}": column for name, column in inputs.items()} | history
 
 
 def _days_since(name: str, dtype: str, config: Config) -> Column:
     then = parsing.timestamp(F.col(name), dtype, config.events.units.event_time, config.timezone)
     return ((F.unix_micros("event_time") - F.unix_micros(then)) / 86_400e6).cast("float")
-
-
-def _model_input(name: str, dtype: str, config: Config) -> Column:
-    if dtype in ("date", "timestamp"):
-        return _days_since(name, dtype, config)
-    return F.col(name) if dtype == "string" else F.col(name).cast("float")
-
-
-def _local_hour(config: Config) -> Column:
-    local = F.from_utc_timestamp("event_time", config.timezone)
-    return (F.floor(F.unix_seconds(local) / 3600) % 24).cast("float")
 
 
 def _select(frame: DataFrame, columns: dict[str, Column]) -> DataFrame:

@@ -20,7 +20,7 @@ _HASHES = 2**30
 
 
 def census(rows: DataFrame, slots: Sequence[Slot], alignment: Alignment) -> dict[Slot, Row]:
-    """For each slot that has rows: their number, and in `x_<signal>` that of unusable predictions."""
+    """For each slot that has any: its `rows`, and in `x_<signal>` its unusable predictions."""
     unusable = [
         (F.count("*") - F.count_if(F.abs(f"x_{signal}") < float("inf"))).alias(f"x_{signal}")
         for signal in alignment.signals

@@ -8,7 +8,6 @@ is shuffled, only those packs, and a bucket with most of the rows costs nothing 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from itertools import groupby
-from typing import Any
 
 import numpy as np
 from pyspark.sql import DataFrame
@@ -28,6 +27,8 @@ from watchlift.serving.artifact import Artifact
 PART_ROWS = 16_000_000
 """A larger day is sorted in parts, chosen by a hash of the row, whose summaries are merged."""
 
+_PACK_ROWS = 512  # Spark bounds an Arrow batch by its rows, so a pack must stay small
+_HEAD = ("slot", "signal", "version", "part")
 _MODEL = "slot INT, signal STRING, version STRING"
 _PACKS = f"{_MODEL}, part INT, task INT, buckets BINARY, `values` BINARY"
 _SUMMARIES = ", ".join([_MODEL, *(f"{c.name} {c.sql_type}" for c in SUMMARY_COLUMNS)])
@@ -56,7 +57,7 @@ def daily_summaries(
         len(steps) * len(earlier.weights), rows.sparkSession.sparkContext.defaultParallelism
     )
     gathered = packs.repartitionById(tasks, "task")
-    ordered = gathered.sortWithinPartitions("slot", "signal", "version", "part")
+    ordered = gathered.sortWithinPartitions(*_HEAD)
     slots = {slot.code: slot for slot in steps}
     for row in fold_kernel(ordered, lambda: _sort_packs, [], _SUMMARIES).toArrow().to_pylist():
         yield slots[row["slot"]], (row["signal"], row["version"]), Summary.from_row(row)
@@ -74,32 +75,30 @@ def _packer(factors: Mapping[int, Sequence[Factor]], *artifacts: Artifact) -> Fo
             versions, which = earlier.row_versions(columns, signal)
             for position, version in enumerate(versions):
                 chosen = ~np.isnan(x) & (which == position)
-                if chosen.any():
-                    rows = slice(None) if chosen.all() else chosen
-                    yield {
-                        "slot": slot,
-                        "signal": signal,
-                        "version": version,
-                        "part": part,
-                        "task": numbers[slot] * len(values) + number,
-                        "buckets": buckets[rows].tobytes(),
-                        "values": x[rows].tobytes(),
-                    }
+                if count := int(np.count_nonzero(chosen)):
+                    rows = slice(None) if count == len(x) else chosen
+                    task = numbers[slot] * len(values) + number
+                    head = dict(zip(_HEAD, (slot, signal, version, part), strict=True), task=task)
+                    body = {"buckets": _packed(buckets[rows]), "values": _packed(x[rows])}
+                    yield {name: [one] * len(body["values"]) for name, one in head.items()} | body
 
     def pack(batches: Iterator[Arrays]) -> Iterator[Arrays]:
         for batch in batches:
-            made = []
             for slot, _, columns in split(batch):
                 parts = split(columns, "_part") if "_part" in columns else [(0, None, columns)]
-                made += [one for part, _, rows in parts for one in packs(slot, part, rows)]
-            if made:
-                yield _by_column(made)
+                for part, _, rows in parts:
+                    yield from packs(slot, part, rows)
 
     return pack
 
 
+def _packed(values: np.ndarray) -> list[bytes]:
+    content, size = values.tobytes(), _PACK_ROWS * values.itemsize
+    return [content[start : start + size] for start in range(0, len(content), size)]
+
+
 def _sort_packs(batches: Iterator[Arrays]) -> Iterator[Arrays]:
-    names = ("slot", "signal", "version", "part", "buckets", "values")
+    names = (*_HEAD, "buckets", "values")
     packs = (pack for batch in batches for pack in zip(*(batch[n] for n in names), strict=True))
     for model, of_model in groupby(packs, lambda pack: pack[:3]):
         summaries = []
@@ -108,8 +107,5 @@ def _sort_packs(batches: Iterator[Arrays]) -> Iterator[Arrays]:
             summaries.append(
                 summarise(np.frombuffer(buckets, np.uint16), np.frombuffer(values, np.float32))
             )
-        yield _by_column([dict(zip(names, model, strict=False)) | merge(summaries).to_row()])
-
-
-def _by_column(rows: Sequence[Mapping[str, Any]]) -> Arrays:
-    return {name: [row[name] for row in rows] for name in rows[0]}
+        row = dict(zip(_HEAD, model, strict=False)) | merge(summaries).to_row()
+        yield {name: [value] for name, value in row.items()}

@@ -116,12 +116,12 @@ def _predicted(
     config: Config,
     refits: Refits,
     cache: Cache,
-    read: Callable[[Lake, Config, Days], DataFrame],
+    read: Callable[[Lake, Config, Days, bool], DataFrame],
     slots: Sequence[Slot],
 ) -> DataFrame:
     """The rows of the slots, each with `x_<signal>`."""
     days = Days(min(slot.day for slot in slots), max(slot.day for slot in slots))
-    frame = in_slots(read(lake, config, days), slots)
+    frame = in_slots(read(lake, config, days, config.alignment.trains), slots)
     if config.alignment.trains:
         models = {slot: refits[slot.refit].artifact for slot in slots}
         frame = with_predictions(frame, models, config.alignment.trained_signals)

@@ -38,7 +38,7 @@ def _behavior_models(
 
     settings = config.alignment.behavior
     window = days.back(settings.days - 1).since(lake.first_day)
-    views = rows.views(lake, config, window)
+    views = rows.views(lake, config, window, model_inputs=True)
     sample = row_sample(views, views.columns, settings.max_rows / max(_views(lake, window), 1))
     inputs = [name for name in views.columns if name.startswith(rows.INPUT)]
     return behavior.fit(sample, inputs, config.alignment.trained_signals, settings.trees)

@@ -59,7 +59,7 @@ def fit(
 
 
 def predictor(signals: Sequence[str], artifact: Artifact) -> Callable[[Columns], Columns]:
-    """A kernel from the models' inputs to `x_<signal>`, which is NaN if nothing could be trained."""
+    """A kernel from the inputs to `x_<signal>`, or NaN if there was nothing to train on."""
     meta = artifact.meta["behavior"]
     if not meta:
         return lambda rows: {f"x_{s}": np.full(len(rows["duration"]), np.nan) for s in signals}

@@ -11,7 +11,7 @@ from watchlift.serving.alignment import AlignmentMap, StepMap
 
 
 def table_rows(day: date, fitted: AlignmentMap, alignment: Alignment) -> list[pa.Table]:
-    """One table per step and model. Every joint bucket has a row, so SQL needs no fallback logic."""
+    """One table per step and model. Every joint bucket has a row, so SQL need not fall back."""
     tables = []
     for number, (step, settings) in enumerate(zip(fitted.steps, alignment.chain, strict=True)):
         buckets = _bucket_columns(step, alignment)
