@@ -1,0 +1,22 @@
+AIRFLOW_VENV ?= .venv-airflow
+ENVIRONMENTS := VENV=$(VENV) AIRFLOW_VENV=$(AIRFLOW_VENV)
+
+.PHONY: airflow system-test
+
+$(AIRFLOW_VENV)/.installed: requirements-airflow.txt | install
+	$(VENV)/bin/python -m venv $(AIRFLOW_VENV)
+	$(AIRFLOW_VENV)/bin/python -m pip install --quiet --no-compile --requirement $<
+	touch $@
+
+demo/pipeline.yaml: | install
+	$(VENV)/bin/watchlift demo --dir demo
+
+# The demo's log ends in March 2025, so there is no yesterday to schedule: runs start by hand.
+airflow: $(AIRFLOW_VENV)/.installed demo/pipeline.yaml
+	@echo 'Trigger watchlift_daily with a day of the demo, such as 2025-03-16.'
+	$(ENVIRONMENTS) AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE=False \
+		AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION=False scripts/airflow.sh demo/pipeline.yaml
+
+system-test: $(AIRFLOW_VENV)/.installed
+	$(ENVIRONMENTS) $(VENV)/bin/python -m pytest -m system \
+		tests/system/test_airflow.py tests/system/test_cluster.py
