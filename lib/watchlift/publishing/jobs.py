@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from watchlift import __version__
 from watchlift.alignment.tables import ALIGNMENT_OFFSETS
 from watchlift.config import Config
 from watchlift.days import Days
@@ -99,7 +98,6 @@ def _store_bundle(
             "trained_through": {name: str(m.trained_through) for name, m in models.items() if m},
             "verdict": cpm and cpm.meta["verdict"]["sentence"],
             "first_day": str(lake.first_day),
-            "watchlift": __version__,
         },
     }
     bundle = pack(day, {"alignment": alignment, "fic": fic}, meta)
