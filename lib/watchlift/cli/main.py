@@ -2,7 +2,7 @@
 
 import typer
 
-from watchlift.cli import demo, pipeline, publishing, simulate, trial
+from watchlift.cli import demo, onboarding, pipeline, publishing, simulate, trial
 from watchlift.cli.console import reporting
 
 app = typer.Typer(
@@ -14,6 +14,8 @@ app = typer.Typer(
 for command in (
     demo.demo,
     simulate.simulate,
+    onboarding.init,
+    onboarding.check,
     pipeline.run,
     pipeline.sql,
     pipeline.status,

@@ -30,15 +30,24 @@ def run(
     allow_erase: Annotated[
         bool, typer.Option("--allow-erase", help="Let an empty source erase stored days.")
     ] = False,
+    rescan: Annotated[
+        int | None,
+        typer.Option(min=0, help="With --stale, compare only this many last days with the log."),
+    ] = None,
+    lock_wait: Annotated[
+        float | None, typer.Option(min=0, help="Seconds to wait for another run to finish.")
+    ] = None,
 ) -> None:
     """Run jobs for a day or a range of days, training where it is due."""
     from watchlift.config import load
 
     settings, days = load(config), _days(date, until)
+    if lock_wait is not None:
+        settings = settings.model_copy(update={"lock_wait": lock_wait})
     from watchlift.pipeline import runner
 
     if stale:
-        runner.run_stale(settings, days, jobs or (), allow_erase=allow_erase)
+        runner.run_stale(settings, days, jobs or (), allow_erase=allow_erase, rescan=rescan)
     elif days is None:
         raise UserError("give the day to run with --date, or pass --stale")
     else:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from pathlib import Path
 from typing import Annotated
 
@@ -23,7 +24,7 @@ def column_name(text: str) -> str:
     >>> column_name(" Play Time (ms) ")
     'play_time_ms'
     """
-    return re.sub(r"[\W_]+", "_", text.lower()).strip("_") or "_"
+    return re.sub(r"[\W_]+", "_", unicodedata.normalize("NFC", text).lower()).strip("_") or "_"
 
 
 def _resolve(location: str, info: ValidationInfo) -> str:

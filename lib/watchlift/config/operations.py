@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from watchlift.config.base import Section
+from watchlift.config.base import Location, Section
 
 
 class Limit(Section):
@@ -49,3 +49,13 @@ class Schedule(Section):
     hour: int = Field(3, ge=0, le=23, description="The hour, in `timezone`, of the daily run.")
     connection: str = Field("spark_default", description="Airflow's Spark connection.")
     retries: int = Field(2, ge=0, description="How often a failed task is tried again.")
+    ready: Location | None = Field(
+        None,
+        description="A file or folder that appears when a day's log is complete, with the day in "
+        "strftime codes: `logs/%Y-%m-%d/_SUCCESS`. By default, any file of the log that was "
+        "written after the day ended.",
+    )
+    wait_hours: float = Field(12, gt=0, description="How long a run waits for its day's log.")
+    late_days: int = Field(
+        3, ge=0, description="Each run looks for late or changed rows in this many recent days."
+    )

@@ -66,7 +66,9 @@ def _types(lake: Lake, config: Config, raw: DataFrame) -> dict[str, str]:
     """The type to store for each id and passed-on column. Ids keep that of the first ingest."""
     ids = [name for name in ("user_id", "video_id", "request_id") if name in raw.columns]
     settled = {name: kind for name in ids if (kind := lake.id_type(name))}
-    types = parsing.value_types(raw, [*(set(ids) - set(settled)), *config.log_columns])
+    # A line of units or totals must not turn ids and predictions into text for good.
+    views = raw.where(frames.start_time(raw, config.events, config.timezone).isNotNull())
+    types = parsing.value_types(views, [*(set(ids) - set(settled)), *config.log_columns])
     dtypes = dict(raw.dtypes)
     for name in set(ids) - set(settled):
         is_number = types[name] == "bigint" or (

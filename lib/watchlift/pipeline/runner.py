@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Sequence
+from datetime import timedelta
 from importlib import import_module
 
 from watchlift import plan
@@ -11,6 +12,7 @@ from watchlift.days import Days, describe
 from watchlift.errors import DayFailed, UserError
 from watchlift.lake.lake import Lake
 from watchlift.lake.ledger import State
+from watchlift.lake.sources import readable
 from watchlift.pipeline import guards
 
 log = logging.getLogger(__name__)
@@ -38,11 +40,17 @@ def run(config: Config, days: Days, jobs: Sequence[str] = (), *, allow_erase: bo
 
 
 def run_stale(
-    config: Config, days: Days | None = None, jobs: Sequence[str] = (), *, allow_erase: bool = False
+    config: Config,
+    days: Days | None = None,
+    jobs: Sequence[str] = (),
+    *,
+    allow_erase: bool = False,
+    rescan: int | None = None,
 ) -> Lake:
     """Redo the days that are missing, failed or stale, or whose log has changed.
 
-    Without `days`, that is from the warehouse's first day to the last one ingested.
+    Without `days`, that is from the warehouse's first day to the last one ingested. With
+    `rescan`, the log is compared only for that many of the last days.
     """
     from watchlift.pipeline.status import changed_in_source
 
@@ -55,8 +63,9 @@ def run_stale(
             # Judged job by job: redoing an input to the same result leaves its readers complete.
             due = days if job.name == "ingest" else job.due(lake.first_day, days)
             redo = {day for day in due if lake.ledger.status(job.name, day).state != State.COMPLETE}
-            if job.name == "ingest" and len(redo) < len(days):
-                redo.update(changed_in_source(lake, days))
+            recent = days if rescan is None else days.since(days.last - timedelta(rescan - 1))
+            if job.name == "ingest" and not redo.issuperset(recent):
+                redo.update(changed_in_source(lake, recent))
             try:
                 for stretch in Days.runs(redo):
                     run_job(lake, job, stretch)
@@ -97,7 +106,7 @@ def run_job(lake: Lake, job: plan.Job, days: Days) -> None:
 def _call(lake: Lake, job: plan.Job, days: Days) -> None:
     log.info("%s %s", job.name, days, extra={"progress": True})
     entry_point = getattr(import_module(job.module), job.name)
-    with lake.running(job, days):
+    with lake.running(job, days), readable():
         entry_point(lake, lake.config, days)
 
 
