@@ -1,0 +1,1 @@
+"""An arm as sums, and what follows from them."""

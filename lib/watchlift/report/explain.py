@@ -1,0 +1,166 @@
+"""One user as the warehouse saw them at the end of a day."""
+
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from watchlift import plan
+from watchlift.days import Days
+from watchlift.decisions.tables import DECISIONS
+from watchlift.errors import UserError
+from watchlift.features.tables import REQUEST_LABELS, USER_FEATURES, window_features
+from watchlift.lake.lake import Lake
+from watchlift.publishing.tables import PUBLISHED
+from watchlift.report.parts import Grid, number
+from watchlift.table import Table
+from watchlift.uplift.tables import TRIAL, UPLIFT_SCORES
+
+RECENT_DAYS = 7
+Row = Mapping[str, Any]
+
+
+def explain(
+    lake: Lake, user: str, day: date | None = None, requests: int = 10
+) -> Iterator[Grid | str]:
+    """Tables and sentences: features, scores, the latest decisions, and the models behind them."""
+    user = _stored_id(lake, user)
+    day = day or max(lake.rows(USER_FEATURES), default=lake.first_day)
+    if not lake.ledger.finished("features", day):
+        raise UserError(f"features has not run for {day}; the warehouse holds {lake.ledger.span}")
+
+    def own(table: Table, days: Days) -> list[dict[str, Any]]:
+        return lake.collect(table, days, user_id=user).to_pylist(maps_as_pydicts="strict")
+
+    today, recent = Days.of(day), Days.of(day).back(RECENT_DAYS - 1)
+    features = own(USER_FEATURES, today)
+    if not features:
+        raise UserError(f"user {user} has no views in the {max(plan.WINDOWS)} days up to {day}")
+    yield from _features(lake, features[0])
+    if lake.config.experiment:
+        for row in own(TRIAL, Days(lake.first_day, day)):
+            yield (
+                f"In the experiment: arm {row['arm']}, with an outcome of {number(row['outcome'])} "
+                f"in the window that closed on {row['date']}."
+            )
+        scores, model = own(UPLIFT_SCORES, today), lake.artifact("train_cpm", day)
+        if scores and model:
+            yield from _scores(scores[0], model.meta)
+        else:
+            yield f"There are no uplift scores for {day}."
+    if plan.JOBS["decide"].enabled(lake.config):
+        yield _decisions(lake, own(DECISIONS, recent), own(REQUEST_LABELS, recent), requests)
+    yield from _models(lake, day)
+
+
+def _stored_id(lake: Lake, user: str) -> str:
+    if lake.id_type("user_id") != "bigint":
+        return user.strip()
+    if not (user.strip().removeprefix("-").isdecimal() and -(2**63) <= int(user) < 2**63):
+        raise UserError(f"user ids are 64-bit whole numbers in this warehouse, and {user!r} is not")
+    return str(int(user))
+
+
+def _features(lake: Lake, row: Row) -> Iterator[Grid | str]:
+    config = lake.config
+    lines: dict[tuple[str, int], list[str]] = {}
+    for feature in window_features(config, "user_id"):
+        value = row[feature.name]
+        line = lines.setdefault((feature.measure.name, feature.window), [])
+        line.append("–" if value is None else f"{value:,.0f}")
+    edges = [0, *config.duration_buckets]
+    buckets = [f"b{bucket}: from {edge:g} s" for bucket, edge in enumerate(edges)]
+    yield Grid(
+        ["feature", "all videos", *buckets],
+        [[f"{name}_{window}d", *values] for (name, window), values in lines.items()],
+        f"User {row['user_id']} at the end of {row['date']}, from {row['days_covered']} days",
+    )
+    if config.user_attributes:
+        yield "Attributes: " + ", ".join(f"{n} {row.get(n)}" for n in config.user_attributes) + "."
+
+
+def _scores(row: Row, meta: Row) -> Iterator[Grid | str]:
+    best, hurdles = row["best_arm"], dict(zip(meta["arms"], meta["policy"]["hurdles"], strict=True))
+    net = {arm: row["uplift"].get(arm, 0) - hurdles.get(arm, 0) for arm in row["outcome"]}
+    yield Grid(
+        ["arm", "expected outcome", "uplift", "after cost and threshold", ""],
+        [
+            [
+                arm,
+                number(outcome, 4),
+                number(row["uplift"].get(arm)),
+                number(net[arm]),
+                "best_arm" * (arm == best),
+            ]
+            for arm, outcome in row["outcome"].items()
+        ],
+        f"Scores for {row['date'] + timedelta(1)}, by model {row['model_version']}",
+    )
+    yield f"The user gets {best}: {reason(row, net, meta['verdict'])}"
+
+
+def reason(row: Row, net: Mapping[str, float], verdict: Row) -> str:
+    """Why a user's `best_arm` is what it is."""
+    best, wanted = row["best_arm"], verdict["arm"] or max(net, key=net.__getitem__)
+    if not row["eligible"]:
+        return "they are outside the experiment's eligible population."
+    if best != wanted and (verdict["arm"] or net[best] < net[wanted]):
+        return f"{wanted} would come first, but it is at its cap."
+    if verdict["arm"]:
+        return "personalising is not shown to pay, so their own scores are not used."
+    if best not in row["uplift"]:
+        return "no arm's uplift is above its cost and the threshold."
+    return "it has the largest uplift after cost and threshold."
+
+
+def _decisions(lake: Lake, decided: list[Any], labels: list[Any], limit: int) -> Grid | str:
+    if not decided:
+        return f"No request was decided in the last {RECENT_DAYS} days."
+    times = {(row["date"], row["request_id"]): row["request_time"] for row in labels}
+    timed = [
+        (times[key], row) for row in decided if (key := (row["date"], row["request_id"])) in times
+    ]
+    latest = sorted(timed, key=lambda pair: pair[0])[-limit:]
+
+    def by_arm(values: Mapping[str, float] | None) -> str:
+        return ", ".join(f"{arm} {number(value)}" for arm, value in (values or {}).items()) or "–"
+
+    zone = ZoneInfo(lake.config.timezone)
+    return Grid(
+        ["request at", "arm", "daily arm", "group", "interest", "score", "scores of", "FIC"],
+        [
+            [
+                f"{time.astimezone(zone):%Y-%m-%d %H:%M:%S}",
+                row["arm"],
+                row["best_arm"] or "–",
+                row["group"],
+                by_arm(row["interest"]),
+                by_arm(row["score"]),
+                str(row["scores_date"] or "–"),
+                row["model_version"] or "–",
+            ]
+            for time, row in latest
+        ],
+        f"The last {len(latest)} of {len(decided)} requests in {RECENT_DAYS} days, replayed",
+    )
+
+
+def _models(lake: Lake, day: date) -> Iterator[Grid | str]:
+    jobs = {
+        "train_cpm": "uplift",
+        "train_fic": "FIC",
+        "train_behavior": "behaviour",
+        "align": "alignment",
+    }
+    enabled = [job.name for job in plan.select(lake.config)]
+    models = {job: model for job in jobs if job in enabled and (model := lake.artifact(job, day))}
+    rows = [[jobs[job], m.version, str(m.trained_through)] for job, m in models.items()]
+    published = lake.collect(PUBLISHED, Days.of(day)).to_pylist()
+    rows += [["bundle", row["bundle"], str(day)] for row in published[-1:]]
+    if rows:
+        yield Grid(["model", "version", "data through"], rows, f"In force at the end of {day}")
+    if "train_cpm" in models:
+        yield f"The uplift model's verdict: {models['train_cpm'].meta['verdict']['sentence']}"
+    for job in enabled:
+        if (status := lake.ledger.status(job, day)).state in ("stale", "failed"):
+            yield f"Note that {job} is {status.state} for {day}: {status.reason}."

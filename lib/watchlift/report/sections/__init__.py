@@ -1,0 +1,1 @@
+"""The report's sections, one for each question that it answers."""
