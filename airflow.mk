@@ -19,4 +19,4 @@ airflow: $(AIRFLOW_VENV)/.installed demo/pipeline.yaml
 
 system-test: $(AIRFLOW_VENV)/.installed
 	$(ENVIRONMENTS) $(VENV)/bin/python -m pytest -m system \
-		tests/system/test_airflow.py tests/system/test_cluster.py
+		tests/system/test_airflow.py tests/system/test_cluster.py tests/system/test_odd_text.py

@@ -4,6 +4,7 @@
 session's time zone.
 """
 
+import logging
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
@@ -12,13 +13,17 @@ from pyspark.sql import functions as F
 
 from watchlift.config.sources import PER_SECOND, Unit
 from watchlift.lake.dialect import NULLS
-from watchlift.lake.sources import is_csv
+from watchlift.lake.sources import MALFORMED, is_csv
 
 INTEGERS = ("tinyint", "smallint", "int", "bigint")
 PLAUSIBLE = (datetime(1980, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC))
 """A time outside these years is a placeholder, or was read in the wrong unit."""
 
 _WHOLE = r"^(0|-?[1-9]\d*)(\.0*)?$"
+# Abbreviations are left out: CST is in both China and Chicago.
+_ZONE = r"(Z|(UTC|GMT)?[-+][\d:]+|UTC|GMT|[A-Z]\w+/[\w/-]+)"
+
+log = logging.getLogger(__name__)
 
 
 def is_numeric(dtype: str) -> bool:
@@ -67,7 +72,8 @@ def identifier(column: Column, dtype: str, id_type: str) -> Column:
     if dtype in INTEGERS:
         return column.cast(id_type)
     spelled = text(F.hex(column) if dtype == "binary" else column)
-    return spelled if id_type == "string" else _whole(spelled)
+    rounded = spelled.rlike(r"^\d\.\d+[eE]\+\d+$")  # as a spreadsheet leaves a long id
+    return F.when(~rounded, spelled) if id_type == "string" else _whole(spelled)
 
 
 def timestamp(
@@ -112,9 +118,21 @@ def value_types(frame: DataFrame, names: Sequence[str]) -> dict[str, str]:
     types = {name: _stored_type(dtypes[name]) for name in names}
     untyped = [name for name in names if dtypes[name] == "string" and is_csv(frame)]
     if untyped:
-        widest = frame.agg(*(F.max(_generality(F.col(name))) for name in untyped)).collect()[0]
-        for name, rank in zip(untyped, widest, strict=True):
+        whole_lines = frame.where(F.col(MALFORMED).isNull())
+        found = whole_lines.agg(*(_contents(F.col(name)) for name in untyped)).collect()[0]
+        for name, (rank, numbers, texts, example, decomposed) in zip(untyped, found, strict=True):
             types[name] = {0: "bigint", 1: "double"}.get(rank, "string")
+            if texts and numbers >= 9 * texts:
+                log.warning(
+                    "%s is read as text: %d of its values, such as %r, are not numbers",
+                    *(name, texts, example),
+                )
+            if decomposed:
+                log.warning(
+                    "%s has accents stored apart from their letters, as in %a: such text differs "
+                    "from its usual spelling, so save the file in Unicode form NFC",
+                    *(name, decomposed),
+                )
     return types
 
 
@@ -136,6 +154,17 @@ def _stored_type(dtype: str) -> str:
     if dtype == "timestamp_ntz":
         return "timestamp"
     return dtype if dtype in ("float", "double", "boolean", "date", "timestamp") else "string"
+
+
+def _contents(cell: Column) -> Column:
+    rank = _generality(cell)
+    return F.struct(
+        F.max(rank),
+        F.count_if(rank < 2),
+        F.count_if(rank == 2),
+        F.min(F.when(rank == 2, cell)),
+        F.min(F.when(cell.rlike(r"[A-Za-z][\u0300-\u036f]"), cell)),
+    )
 
 
 def _generality(cell: Column) -> Column:
@@ -174,7 +203,7 @@ def _from_text(spelled: Column, timezone: str) -> Column:
         iso.rlike(r"^\d{4}-\d\d?-\d\d?([ T]\d\d?:[\d:.]+)?$"),
         _from_wall_clock(iso.try_cast("timestamp_ntz"), timezone),
     ).when(
-        iso.rlike(r"^\d{4}-\d\d?-\d\d?[ T]\d\d?:[\d:.]+ ?[-+A-Za-z]"),
+        iso.rlike(r"^\d{4}-\d\d?-\d\d?[ T]\d\d?:[\d:.]+ ?" + _ZONE + "$"),
         F.regexp_replace(iso, r"([ T]\d\d?:\d\d)(?![\d:])", "$1:00").try_cast("timestamp"),
     )
 

@@ -7,8 +7,9 @@ import csv
 import io
 import re
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from pyarrow import fs
 
@@ -18,12 +19,20 @@ from watchlift.lake.files import locate
 NULLS = ("", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "\\N")
 """How tools spell a missing number."""
 
+COMMA_NUMBER = "^-?([0-9]+|[1-9][0-9]{0,2}([. \u00a0\u202f][0-9]{3})+)(,[0-9]+)?([eE][-+]?[0-9]+)?$"
+"""A number in a file with decimal commas, such as 1.234,5. Valid in Java and RE2 alike."""
+GROUP_MARKS = ". \u00a0\u202f"
+
 _SAMPLE_LINES = 500
 _SUFFIXES = {
     **dict.fromkeys(("parquet", "parq", "pq"), "parquet"),
     **dict.fromkeys(("csv", "tsv", "txt"), "csv"),
     **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
 }
+
+
+class EmptyFile(UserError):
+    """A text file with nothing in it. Among a log's other files, it is just a quiet hour."""
 
 
 @dataclass(frozen=True)
@@ -40,14 +49,28 @@ class Dialect:
 def data_files(location: str) -> list[str]:
     """The files at or under a location, less hidden ones and markers such as _SUCCESS."""
     system, root = locate(location)
-    kind = system.get_file_info(root).type
-    if kind == fs.FileType.NotFound:
-        raise UserError(f"{location} does not exist")
-    if kind == fs.FileType.File:
-        return [location]
-    found = system.get_file_info(fs.FileSelector(root, recursive=True))
+    try:
+        kind = system.get_file_info(root).type
+        if kind == fs.FileType.NotFound:
+            raise UserError(f"{location} does not exist")
+        if kind == fs.FileType.File:
+            return [location]
+        found = system.get_file_info(fs.FileSelector(root, recursive=True))
+    except OSError as error:
+        raise UserError(f"cannot list {location}: {error}") from None
     inside = sorted(info.path.removeprefix(root) for info in found if info.is_file and info.size)
     return [location + path for path in inside if not re.search(r"/[._]", path)]
+
+
+def partition_keys(root: str, files: list[str]) -> tuple[str, ...]:
+    """The keys of the `key=value` folders right under `root`, if all files have the same."""
+
+    def keys(path: str) -> tuple[str, ...]:
+        folders = takewhile(lambda name: "=" in name, path.removeprefix(root).split("/")[1:-1])
+        return tuple(name.partition("=")[0] for name in folders)
+
+    layouts = set(map(keys, files))
+    return layouts.pop() if len(layouts) == 1 else ()
 
 
 def file_format(path: str) -> str | None:
@@ -62,9 +85,9 @@ def file_format(path: str) -> str | None:
 def source_format(location: str) -> str:
     """`delta`, `parquet`, `csv` or `json`."""
     system, root = locate(location)
-    is_folder = system.get_file_info(root).type == fs.FileType.Directory
-    if is_folder and system.get_file_info(f"{root}/_delta_log").type != fs.FileType.NotFound:
-        return "delta"
+    with suppress(OSError):  # listing the files, below, names the cause
+        if system.get_file_info(f"{root}/_delta_log").type == fs.FileType.Directory:
+            return "delta"
     files = data_files(location)
     if not files:
         raise UserError(f"{location} holds no data files")
@@ -84,6 +107,8 @@ def sniff(path: str) -> Dialect:
         tables = {d: list(csv.reader(lines, delimiter=d, skipinitialspace=True)) for d in ",;\t|"}
     except (UnicodeError, csv.Error, OSError) as error:
         raise UserError(f"cannot read {path} as CSV in UTF-8: {error}") from None
+    if not "".join(lines).strip():
+        raise EmptyFile(f"{path} is empty")
 
     # csv.Sniffer is thrown by title rows and decimal commas; the most regular split is not.
     def regularity(delimiter: str) -> tuple[int, int]:
@@ -99,12 +124,17 @@ def sniff(path: str) -> Dialect:
     if top is None:
         raise UserError(f"{path} has no header with columns split by commas, semicolons or tabs")
     cells = [cell for row in rows[top + 1 :] for cell in row]
+
+    def has_decimal(mark: str) -> bool:
+        """1,234 and 1.234 could be thousands, so only other fractions count."""
+        fraction = rf"-?(0{mark}\d+|\d+{mark}(\d\d?|\d{{4,}})|\d[\d.\s]{{3,}}{mark}\d+)"
+        return any(re.fullmatch(fraction, cell) and cell.count(mark[-1]) == 1 for cell in cells)
+
     return Dialect(
         delimiter,
         header=rows[top],
         above=tuple(rows[:top]),
-        # 1,234 could be either; one value that cannot be a thousand settles it.
-        decimal_comma=delimiter != ","
-        and any(re.fullmatch(r"-?(0,\d+|\d+,(\d\d?|\d{4,})|\d{4,},\d+)", cell) for cell in cells),
+        # Beside decimal points, 39,68 is a list of tags.
+        decimal_comma=delimiter != "," and has_decimal(",") and not has_decimal(r"\."),
         multiline=any("\n" in cell for cell in cells),
     )

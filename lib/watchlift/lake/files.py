@@ -1,6 +1,8 @@
 """Small files under a path or URI, without a JVM."""
 
+import os
 import re
+from functools import cache
 from uuid import uuid4
 
 from pyarrow import fs
@@ -9,7 +11,9 @@ from watchlift.errors import UserError
 
 
 def native_uri(location: str) -> str:
-    """Hadoop calls S3 `s3a`; Arrow and delta-rs call it `s3`."""
+    """A table's location for delta-rs, which like Arrow calls S3 `s3` where Hadoop says `s3a`."""
+    if re.search(r"[][|]", location):
+        raise UserError(f"delta-rs cannot open a path with [, ] or |: rename {location}")
     return re.sub(r"^s3[an]://", "s3://", location)
 
 
@@ -22,10 +26,21 @@ def locate(location: str) -> tuple[fs.FileSystem, str]:
     """The file system of a path or URI, and the path within it."""
     if "://" not in location:
         return fs.LocalFileSystem(), location
+    scheme, _, rest = location.partition("://")
+    authority, slash, path = rest.partition("/")
     try:
-        return fs.FileSystem.from_uri(native_uri(location))
+        system, root = _store(re.sub(r"^s3[an]$", "s3", scheme), authority)
     except (OSError, ValueError) as error:
         raise UserError(f"cannot open {location}: {error}") from None
+    return system, root.rstrip("/") + slash + path  # as Hadoop takes it: plain text, not escaped
+
+
+@cache
+def _store(scheme: str, authority: str) -> tuple[fs.FileSystem, str]:
+    region = os.environ.get("AWS_REGION") if scheme == "s3" else None
+    return fs.FileSystem.from_uri(
+        f"{scheme}://{authority}/" + (f"?region={region}" if region else "")
+    )
 
 
 class Files:
@@ -40,12 +55,18 @@ class Files:
 
     def write(self, name: str, content: bytes) -> None:
         path = f"{self.root}/{name}"
+        if self.system.type_name in ("s3", "gcs"):  # an object appears whole, and needs no folder
+            self._put(path, content)
+            return
         folder = path.rpartition("/")[0]
         draft = f"{folder}/.{uuid4().hex}"
         self.system.create_dir(folder)
-        with self.system.open_output_stream(draft) as stream:
-            stream.write(content)
+        self._put(draft, content)
         self.system.move(draft, path)
+
+    def _put(self, path: str, content: bytes) -> None:
+        with self.system.open_output_stream(path, compression=None) as stream:
+            stream.write(content)
 
     def info(self, name: str) -> fs.FileInfo:
         return self.system.get_file_info(f"{self.root}/{name}")

@@ -5,6 +5,7 @@ ledger in step. So a writer leaves a ticket, and goes ahead only if it then sees
 one. Two that arrive together both step back and try again.
 """
 
+import _thread
 import logging
 import os
 import random
@@ -13,6 +14,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from uuid import uuid4
 
 import psutil
@@ -30,19 +32,29 @@ log = logging.getLogger(__name__)
 @contextmanager
 def exclusive(files: Files, wait: float) -> Iterator[None]:
     """Hold the warehouse, waiting up to `wait` seconds for another writer to finish."""
-    ticket = f"{socket.gethostname()}+{os.getpid()}+{uuid4().hex}"
+    ticket = f"{socket.gethostname()}+{_process_space()}+{os.getpid()}+{uuid4().hex}"
     _acquire(files, ticket, wait)
-    released = threading.Event()
+    released, lost = threading.Event(), threading.Event()
 
     def renew() -> None:
         while not released.wait(LEASE / 9):
             with suppress(OSError):  # the lease allows for several misses
+                if not files.exists(f"{FOLDER}/{ticket}"):
+                    lost.set()
+                    _thread.interrupt_main()
+                    return
                 files.write(f"{FOLDER}/{ticket}", b"")
 
     renewer = threading.Thread(target=renew, daemon=True)
     renewer.start()
     try:
         yield
+    except KeyboardInterrupt:
+        if not lost.is_set():
+            raise
+        raise UserError(
+            f"this run stalled for over {LEASE:g} s, and another took the warehouse: run it again"
+        ) from None
     finally:
         released.set()
         renewer.join()
@@ -76,13 +88,20 @@ def _other_writer(files: Files, ticket: str) -> str | None:
     renewed = {info.base_name: info.mtime for info in files.list(FOLDER)}
     now = renewed.pop(ticket)  # by the store's clock, which all writers share
     for other, when in renewed.items():
-        host, pid, _ = other.split("+")
-        died = host == socket.gethostname() and not _is_running(int(pid))
+        host, space, pid, _ = other.split("+")
+        is_visible = (host, space) == (socket.gethostname(), _process_space())
+        died = is_visible and not _is_running(int(pid))
         if not died and (now - when).total_seconds() < LEASE:
             return f"process {pid} on {host}"
         with suppress(FileNotFoundError):
             files.remove(f"{FOLDER}/{other}")
     return None
+
+
+def _process_space() -> str:
+    """Containers can share a host name, and yet not see each other's processes."""
+    namespace = Path("/proc/self/ns/pid")
+    return str(namespace.stat().st_ino) if namespace.exists() else ""
 
 
 def _is_running(pid: int) -> bool:

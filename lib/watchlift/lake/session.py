@@ -10,9 +10,13 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import pyspark
-from pyspark import SparkConf, SparkContext
+from py4j.protocol import Py4JError
+from pyspark import SparkConf, SparkContext, SparkFiles
+from pyspark.errors import PySparkRuntimeError
+from pyspark.find_spark_home import _find_spark_home
 from pyspark.sql import SparkSession
 
 from watchlift.errors import UserError
@@ -29,6 +33,8 @@ TUNING = {
     # With any lower limit, Spark measures every column of a batch after each row that it adds:
     # slow, and quadratic for arrays with nulls. The limit on rows still bounds a batch.
     "spark.sql.execution.arrow.maxBytesPerBatch": str(2**31 - 1),
+    # Spark otherwise refuses the times in pandas' Parquet files. `read_source` converts them.
+    "spark.sql.legacy.parquet.nanosAsLong": "true",
     # Kernels are vectorised, so their fixed cost per batch is worth spreading.
     "spark.sql.execution.arrow.maxRecordsPerBatch": "65536",
     # The JVM never compiles a longer method; Spark then generates several short ones instead.
@@ -36,9 +42,8 @@ TUNING = {
 }
 LOCAL = {
     "spark.master": "local[*]",
-    "spark.driver.memory": "4g",
+    "spark.log.level": "WARN",
     "spark.driver.host": "127.0.0.1",
-    "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",
     "spark.ui.enabled": "false",
     "spark.ui.showConsoleProgress": "false",
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
@@ -47,6 +52,7 @@ LOCAL = {
     # It walks the Python stack for each column expression, only to enrich error messages.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
+_LOCAL_JVM = {"spark.driver.memory": "4g", "spark.driver.extraJavaOptions": "-XX:+UseParallelGC"}
 
 
 def delta_package() -> str:
@@ -61,6 +67,8 @@ def spark_session(settings: Mapping[str, str | bool] | None = None) -> SparkSess
     if spark is None:
         wanted = {**DEFAULTS, **{key: str(value) for key, value in (settings or {}).items()}}
         spark = _submitted(wanted) if "PYSPARK_GATEWAY_PORT" in os.environ else _launch(wanted)
+        if not _is_local(spark.sparkContext.master):
+            _ship_package(spark.sparkContext)
     for key, value in TUNING.items():
         if spark.conf.get(key, None) is None:
             spark.conf.set(key, value)
@@ -70,38 +78,53 @@ def spark_session(settings: Mapping[str, str | bool] | None = None) -> SparkSess
 def _submitted(settings: Mapping[str, str]) -> SparkSession:
     SparkContext._ensure_initialized()  # so that SparkConf holds what spark-submit was given
     conf = SparkConf()
+    if _is_local(conf.get("spark.master")):
+        os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+        settings = {**LOCAL, **settings}
     for key, value in settings.items():
         conf.setIfMissing(key, value)
-    spark = SparkSession.builder.config(conf=conf).getOrCreate()
-    if not _has_delta(spark):
-        raise UserError(
-            f"Spark cannot find Delta: give spark-submit `--packages {delta_package()}`, "
-            "or `--jars $(watchlift jars)`"
-        )
-    return spark
-
-
-def _has_delta(spark: SparkSession) -> bool:
-    loader = spark.sparkContext._gateway.jvm.Thread.currentThread().getContextClassLoader()  # type: ignore[union-attr]
-    return loader.getResource("io/delta/tables/DeltaTable.class") is not None
+    jvm: Any = SparkContext._jvm
+    loader = jvm.Thread.currentThread().getContextClassLoader()
+    if loader.getResource("io/delta/tables/DeltaTable.class") is None:
+        jars = [jar.as_uri() for jar in delta_jars()]
+        for jar in jars:  # what `--jars` would have done
+            loader.addURL(jvm.java.net.URL(jar))
+        conf.set("spark.jars", ",".join(filter(None, [conf.get("spark.jars"), *jars])))
+    return SparkSession.builder.config(conf=conf).getOrCreate()
 
 
 def _launch(settings: Mapping[str, str]) -> SparkSession:
     if not (os.environ.get("JAVA_HOME") or shutil.which("java")):
         raise UserError("Spark needs Java 17 or newer, and there is no `java` on the PATH")
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
+    os.environ.setdefault("PYSPARK_PYTHON", settings.get("spark.pyspark.python", sys.executable))
     conf: dict[str, str] = dict(settings)
-    is_local = conf.get("spark.master", "local").startswith("local")
+    is_local = _is_local(conf.get("spark.master"))
     if is_local:
-        conf = {**LOCAL, **conf}
-    if "spark.jars" not in conf:
+        conf = {**LOCAL, **_LOCAL_JVM, **conf}
+    listed = conf.get("spark.jars", "")
+    if "delta-spark" not in listed:
         jars = [str(jar) for jar in delta_jars()]
         if is_local and "spark.driver.extraClassPath" not in conf:
             conf["spark.driver.extraClassPath"] = os.pathsep.join(jars)  # nothing to copy
         else:
-            conf["spark.jars"] = ",".join(jars)
-    with _stderr_to(spark_log()):
-        return SparkSession.builder.appName("watchlift").config(map={**conf}).getOrCreate()
+            conf["spark.jars"] = ",".join(filter(None, [listed, *jars]))
+    try:
+        with _stderr_to(spark_log()):
+            return SparkSession.builder.appName("watchlift").config(map={**conf}).getOrCreate()
+    except (PySparkRuntimeError, Py4JError):
+        raise UserError(f"Spark did not start: see {spark_log()}") from None
+
+
+def _is_local(master: str | None) -> bool:
+    return (master or "local").partition("[")[0] == "local"
+
+
+def _ship_package(context: SparkContext) -> None:
+    """Send executors the driver's own code, so that the two cannot differ."""
+    package = Path(__file__).parents[1]
+    if package.is_dir():  # otherwise it came in a zip, by --py-files, which they get too
+        archive = Path(SparkFiles.getRootDirectory()).parent / "watchlift-driver"
+        context.addPyFile(shutil.make_archive(str(archive), "zip", package.parent, package.name))
 
 
 def cache_folder() -> Path:
@@ -124,21 +147,18 @@ def delta_jars() -> list[Path]:
         with tempfile.TemporaryDirectory(dir=cache_folder()) as ivy:
             nothing = Path(ivy, "nothing.py")
             nothing.touch()
-            submit = Path(pyspark.__file__).parent / "bin" / "spark-submit"
+            home = _find_spark_home()
+            submit = [Path(home, "bin/spark-submit"), "--master", "local", "--packages", package]
             fetch = subprocess.run(
-                [submit, "--packages", package, "--conf", f"spark.jars.ivy={ivy}", nothing],
-                env={
-                    **os.environ,
-                    "PYSPARK_PYTHON": sys.executable,
-                    "SPARK_HOME": str(submit.parents[1]),
-                },
+                [*submit, "--conf", f"spark.jars.ivy={ivy}", nothing],
+                env={**os.environ, "PYSPARK_PYTHON": sys.executable, "SPARK_HOME": home},
                 capture_output=True,
             )
             if fetch.returncode:
                 spark_log().write_bytes(fetch.stdout + fetch.stderr)
                 raise UserError(
                     f"cannot fetch {package} from Maven (see {spark_log()}); without Maven "
-                    "access, list Delta's jars under `spark: {spark.jars: ...}`"
+                    "access, give Delta's jars to `spark-submit --jars` or `spark: {spark.jars: }`"
                 )
             if not folder.exists():  # another process may have been quicker
                 Path(ivy, "jars").rename(folder)

@@ -1,0 +1,218 @@
+"""Guesses a config from a sample of a watch log, by the names and the values of its columns."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+
+import pandas as pd
+import yaml
+
+from watchlift.config.sources import PER_SECOND, REQUIRED_COLUMNS, Unit
+
+UNKNOWN = "choose_a_column"
+
+_UNIT = r"(_?(s|secs?|seconds|ms|msec|millis|milliseconds|us|ns))?"
+_NAMES = {  # the likeliest first
+    "user_id": (r"user_?id", r"uid|user|(viewer|member|account|visitor|customer|device)(_?id)?"),
+    "video_id": (r"video_?id", r"vid|video|(item|photo|content|media|clip|post|asset)(_?id)?"),
+    "event_time": (
+        rf"(event|(play_?|view_?)?start(ed)?)_?(time|timestamp|ts|at){_UNIT}",
+        rf"(time|timestamp|ts|datetime){_UNIT}",
+        r".*(time|ts|_at).*",
+    ),
+    "watch_time": (
+        rf"(watch|play|view)(ed|ing)?_?(time|duration|length)?{_UNIT}",
+        r"\w+_(watched|played|viewed)|dwell\w*",
+    ),
+    "duration": (rf"((video|item|content|clip|media|photo)_?)?(duration|length|len){_UNIT}",),
+    "request_id": (r"(request|req)_?id",),
+}
+_ACTION = (
+    r"(?:is_?|has_?)?(like|follow|share|forward|comment|favou?rite|save|subscribe)(?:e?d|s)?"
+    r"(?:_flag)?"
+)
+_PREDICTION = r"(p|pred|predicted)_?{0}|{0}_(pred|prediction|score)"
+_TIME_FORMATS = {
+    "yyyyMMddHHmmss": "%Y%m%d%H%M%S",
+    **{
+        f"{day} {time}": f"{day_codes} {time_codes}"
+        for (day, day_codes), (time, time_codes) in product(
+            {"d/M/yyyy": "%d/%m/%Y", "M/d/yyyy": "%m/%d/%Y", "d MMM yyyy": "%d %b %Y"}.items(),
+            {"H:mm:ss": "%H:%M:%S", "H:mm": "%H:%M", "h:mm:ss a": "%I:%M:%S %p"}.items(),
+        )
+    },
+}
+_YES_NO = {"0", "1", "0.0", "1.0", "true", "false", "yes", "no"}
+
+
+@dataclass(frozen=True)
+class Guess:
+    columns: dict[str, str]
+    """Ours: theirs, for those that were found."""
+    units: dict[str, Unit]
+    time_formats: list[str]
+    """The patterns that fit times which are not ISO. More than one leaves the choice open."""
+    actions: dict[str, str]
+    predictions: dict[str, str]
+    partition: str | None
+    others: list[str]
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name in REQUIRED_COLUMNS if name not in self.columns]
+
+
+def guess(rows: pd.DataFrame, partitions: tuple[str, ...] = ()) -> Guess:
+    """What a sample says. `partitions` are the keys of the source's partition folders."""
+    fits: dict[str, Callable[[pd.Series], bool]] = {
+        "event_time": _is_time,
+        "watch_time": _is_length,
+        "duration": _is_length,
+    }
+    columns: dict[str, str] = {}
+    for ours, patterns in _NAMES.items():
+        named = (
+            n for p in patterns for n in rows if re.fullmatch(p, n) and n not in columns.values()
+        )
+        fitting = (name for name in named if ours not in fits or fits[ours](rows[name]))
+        if theirs := ours if ours in rows else next(fitting, None):
+            columns[ours] = theirs
+    actions = {
+        found[1]: name
+        for name in rows
+        if (found := re.fullmatch(_ACTION, name)) and is_yes_or_no(rows[name]).all()
+    }
+    predictions = {
+        signal: name
+        for signal, name in product(("watch_time", *actions), rows)
+        if re.fullmatch(_PREDICTION.format(signal), name)
+    }
+    times = rows.get(columns.get("event_time"), pd.Series())
+    dates = (k for k in partitions if rows[k].astype(str).str.fullmatch(r"\d{4}-?\d\d-?\d\d").all())
+    used = {*columns.values(), *actions.values(), *predictions.values(), *partitions}
+    return Guess(
+        columns,
+        _units(rows, columns),
+        _time_formats(times),
+        actions,
+        predictions,
+        next(dates, None),
+        [name for name in rows if name not in used],
+    )
+
+
+def numbers(values: pd.Series) -> pd.Series:
+    """The values that are numbers."""
+    return pd.to_numeric(values.astype(str), errors="coerce").dropna()
+
+
+def is_yes_or_no(values: pd.Series) -> pd.Series:
+    return values.dropna().astype(str).str.strip().str.lower().isin(_YES_NO)
+
+
+def is_iso(values: pd.Series) -> pd.Series:
+    """Which times start with a date that needs no `time_format`."""
+    spelled = values.dropna().astype(str).str.strip()
+    return spelled.str.match(r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?\.\d\d?\.\d{4}")
+
+
+def _epoch_unit(values: pd.Series) -> Unit | None:
+    """The unit in which the middle value falls between the years 2000 and 2100."""
+    middle = numbers(values).median()
+    return next((unit for unit, per in PER_SECOND.items() if 9.5e8 < middle / per < 4.1e9), None)
+
+
+def _time_formats(values: pd.Series) -> list[str]:
+    spelled = values.dropna().astype(str).str.strip()
+    if spelled.empty or _epoch_unit(spelled):
+        return []
+    return [
+        pattern
+        for pattern, codes in _TIME_FORMATS.items()
+        if pd.to_datetime(spelled, format=codes, errors="coerce").notna().mean() > 0.99
+    ]
+
+
+def _is_time(values: pd.Series) -> bool:
+    return bool(_epoch_unit(values) or is_iso(values).mean() > 0.5 or _time_formats(values))
+
+
+def _is_length(values: pd.Series) -> bool:
+    return len(numbers(values)) > len(values) / 2 and not is_yes_or_no(values).all()
+
+
+def _units(rows: pd.DataFrame, columns: dict[str, str]) -> dict[str, Unit]:
+    """Units are a thousand times apart, so it is enough that videos last about half a minute."""
+    units: dict[str, Unit] = {}
+    if "event_time" in columns and (unit := _epoch_unit(rows[columns["event_time"]])):
+        units["event_time"] = unit
+    for name, usual in {"watch_time": 10, "duration": 40}.items():
+        lengths = numbers(rows.get(columns.get(name), pd.Series()))
+        if (lengths > 0).any():
+            ratio = lengths[lengths > 0].median() / usual
+            units[name] = min(PER_SECOND, key=lambda unit: abs(math.log(ratio / PER_SECOND[unit])))
+    return units
+
+
+def config_text(found: Guess, path: str, timezone: str | None) -> str:
+    """A commented config, in which every line that rests on a guess says so."""
+    return "\n".join(_lines(found, path, timezone)) + "\n"
+
+
+def _lines(found: Guess, path: str, timezone: str | None) -> Iterator[str]:
+    def line(depth: int, key: str, value: object, remark: str = "") -> str:
+        pair = yaml.safe_dump({key: value}, allow_unicode=True, width=math.inf).strip()
+        return f"{'  ' * depth + pair:<40}  # {remark}" if remark else "  " * depth + pair
+
+    yield "# Written by `watchlift init`. Look over each GUESS, then run `watchlift check`."
+    yield "# Paths start at this file."
+    yield line(0, "warehouse", "warehouse", "where the tables go: a path or a URI")
+    yield line(0, "timezone", timezone or "UTC", "GUESS: " * (not timezone) + "where days begin")
+    yield "# first_day: 2024-03-01                   # set it before scheduling or backfilling"
+    yield "events:"
+    yield line(1, "path", path)
+    if found.partition:
+        yield line(1, "date_partition", found.partition, "GUESS: only used to skip files")
+    if renamed := {ours: theirs for ours, theirs in found.columns.items() if ours != theirs} | (
+        dict.fromkeys(found.missing, UNKNOWN)
+    ):
+        yield "  columns:                                # ours: yours"
+        for ours, theirs in renamed.items():
+            yield line(2, ours, theirs, "NOT FOUND" if theirs == UNKNOWN else "GUESS: by its name")
+    if found.units:
+        yield "  units:                                  # s, ms, us or ns"
+        yield from (
+            line(2, name, unit, "GUESS: by its values") for name, unit in found.units.items()
+        )
+    for pattern in found.time_formats:
+        if len(found.time_formats) == 1:
+            yield line(1, "time_format", pattern, "GUESS: by its values")
+        else:
+            yield "  # " + line(0, "time_format", pattern, "CHOOSE ONE: the sample fits each")
+    if found.actions:
+        yield "  actions:                                # name: your yes/no column"
+        yield from (line(2, *pair, "GUESS: by its name") for pair in found.actions.items())
+    if found.others:
+        yield f"  # Not used: {', '.join(found.others)}"
+    yield "duration_buckets: [15, 30, 60]            # seconds"
+    yield "alignment:"
+    yield "  by: [duration]                          # add other biases, such as a tab"
+    yield "  signals:                                # without `prediction`, a model is trained"
+    for signal in dict.fromkeys(["watch_time", *found.predictions]):
+        yield f"    {signal}:"
+        yield line(3, "weight", 1.0)
+        if signal in found.predictions:
+            yield line(3, "prediction", found.predictions[signal], "GUESS: the ranker's, logged")
+    yield _OPTIONAL
+
+
+_OPTIONAL = """
+# users: {path: users.csv, use: [age, region], static: true}
+# videos: {path: videos.csv, use: [category], as_of: snapshot_date}
+
+# For uplift, a randomised experiment: one row per user with user_id, arm and assigned_at.
+# experiment: {path: assignments.csv, control: control, outcome_days: 7}
+# decisions:
+#   arms: {short: 0, long: 3}               # the duration bucket that each arm boosts"""

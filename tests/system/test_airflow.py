@@ -1,0 +1,102 @@
+"""A real Airflow, with its scheduler, that runs the DAGs through real spark-submit."""
+
+import json
+import os
+import random
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from datetime import UTC, datetime, time, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import yaml
+
+from tests.support import all_tables, assert_same_tables
+from tests.system import rig
+from watchlift.config import load
+from watchlift.days import Days
+
+pytestmark = pytest.mark.system
+
+SCRIPT = rig.ROOT / "scripts/airflow.sh"
+ENVIRONMENTS = {
+    "VENV": sys.prefix,
+    "AIRFLOW_VENV": str(Path(os.environ.get("AIRFLOW_VENV", ".venv-airflow")).absolute()),
+}
+
+
+def write_platform(folder):
+    """A log of the two days before today, in a zone whose days begin on the day before in UTC."""
+    late = datetime.now(ZoneInfo("Pacific/Kiritimati")).hour == 23  # today must outlast the test
+    zone = ZoneInfo("Asia/Tokyo" if late else "Pacific/Kiritimati")
+    days, draw = Days.of(datetime.now(zone).date()).shift(-1).back(1), random.Random(1)
+    views = [
+        {
+            "user_id": draw.randrange(40),
+            "video_id": draw.randrange(100),
+            "event_time": datetime.combine(day, time(), zone).astimezone(UTC)
+            + timedelta(minutes=n),
+            "watch_time": draw.uniform(0, 60),
+            "duration": draw.uniform(5, 90),
+            "predicted": draw.uniform(0, 60),
+        }
+        for day in days
+        for n in range(0, 1440, 2)
+    ]
+    folder.mkdir()
+    pq.write_table(pa.Table.from_pylist(views), folder / "log.parquet")
+    settings = {
+        "warehouse": "warehouse",
+        "timezone": zone.key,
+        "first_day": days.first,
+        "events": {"path": "log.parquet"},
+        "alignment": {"signals": {"watch_time": {"prediction": "predicted"}}},
+        "schedule": {"hour": 0, "retries": 0, "late_days": 0},
+    }
+    (folder / "pipeline.yaml").write_text(yaml.safe_dump(settings))
+    return days
+
+
+def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(run_jobs, tmp_path):
+    folder, home, log = tmp_path / (rig.ODD_FOLDER + "{{ x }}"), tmp_path / "home", tmp_path / "log"
+    days, config_file = write_platform(folder), folder / "pipeline.yaml"
+    env = {**ENVIRONMENTS, "AIRFLOW_HOME": str(home), "AIRFLOW__API__PORT": str(rig.free_port())}
+
+    def airflow(*arguments):
+        subprocess.run([SCRIPT, config_file, *arguments], env=os.environ | env, check=True)
+
+    def select(query):
+        with closing(sqlite3.connect(home / "airflow.db", timeout=60)) as database:
+            return database.execute(query).fetchall()
+
+    def ended():
+        runs = dict(select("SELECT run_type, state FROM dag_run"))
+        return ("failed" in runs.values() or runs.get("scheduled") == "success") and runs
+
+    config = load(config_file)
+    direct = config.model_copy(update={"warehouse": str(folder / "direct")})
+    with rig.running([SCRIPT, config_file], log, **env) as server:
+        run_jobs(direct, days)
+        rig.wait_for(lambda: "Airflow is starting" in log.read_text(), server, log)
+        airflow("dags", "trigger", "watchlift_daily", "-c", json.dumps({"day": str(days.first)}))
+        airflow("dags", "unpause", "watchlift_daily")
+        runs = rig.wait_for(ended, server, log, every=2)
+
+    failed = select("SELECT task_id FROM task_instance WHERE state = 'failed'")
+    logs = [f.read_text()[-4000:] for (task,) in failed for f in home.glob(f"**/task_id={task}/*")]
+    assert runs == {"manual": "success", "scheduled": "success"}, logs
+    assert {name for (name,) in select("SELECT dag_id FROM dag")} == {
+        f"watchlift_{name}" for name in ("daily", "training", "maintenance")
+    }
+    assert {task for (task,) in select("SELECT task_id FROM task_instance")} == {
+        *("wait_for_log", "ingest", "features", "labels", "train_behavior", "align", "publish"),
+        *("catch_up", "announce"),
+    }
+    announced = [json.loads(extra)["date"] for (extra,) in select("SELECT extra FROM asset_event")]
+    assert announced == list(map(str, days))
+    assert_same_tables(all_tables(config), all_tables(direct))
