@@ -54,12 +54,13 @@ def fit(
 ) -> None:
     """Check a randomised trial, train on it, and say whether personalising is worth it."""
     from watchlift.lake.flat import read_flat
+    from watchlift.report.pages import trial_report
     from watchlift.uplift import api
 
     if out.is_file():
         raise UserError(f"{out} is a file: --out names a folder")
     fitted = api.fit(
-        read_flat(_location(table)),
+        read_flat(location(table)),
         arm=arm,
         control=control,
         outcome=outcome,
@@ -70,10 +71,10 @@ def fit(
         probability=probability,
         wave=wave,
         model=model,
-        split=_by_arm(split),
-        costs=_by_arm(costs),
+        split=by_arm(split),
+        costs=by_arm(costs),
         threshold=threshold,
-        caps=_by_arm(caps),
+        caps=by_arm(caps),
         holdout=holdout,
         refit=refit,
         min_users=min_users,
@@ -81,6 +82,8 @@ def fit(
         seed=seed,
     )
     fitted.save(out)
+    report = trial_report(fitted.artifact, out / "report.html", outcome)
+    console.out.print(f"Report: {report}", soft_wrap=True)
     print_evaluation(fitted.meta)
 
 
@@ -98,7 +101,7 @@ def score(
 
     if out.is_dir():
         raise UserError(f"{out} is a folder: --out names a Parquet file")
-    scored = Model.load(folder).score(lambda: read_flat(_location(table)))
+    scored = Model.load(folder).score(lambda: read_flat(location(table)))
     out.parent.mkdir(parents=True, exist_ok=True)
     # Under another name until it is whole: a failure leaves no part, and --out may be the input.
     draft, rows = out.with_name(f".{out.name}.part"), 0
@@ -155,7 +158,7 @@ def _told(figure: Mapping[str, float]) -> str:
     return "{value:.4g} ({low:.4g} to {high:.4g})".format(**figure)
 
 
-def _location(table: str) -> str:
+def location(table: str) -> str:
     return table.rstrip("/") if "://" in table else str(Path(table).expanduser().absolute())
 
 
@@ -163,7 +166,7 @@ def _names(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
 
 
-def _by_arm(text: str) -> dict[str, str]:
+def by_arm(text: str) -> dict[str, str]:
     if wrong := [pair for pair in _names(text) if "=" not in pair]:
         raise UserError(f"{wrong[0]!r} is not of the form ARM=NUMBER")
     return {arm: number for arm, _, number in (pair.rpartition("=") for pair in _names(text))}

@@ -13,7 +13,15 @@ from deltalake.exceptions import DeltaError
 from pyarrow import csv
 
 from watchlift.errors import UserError
-from watchlift.lake.dialect import NULLS, data_files, file_format, sniff, source_format
+from watchlift.lake.dialect import (
+    COMMA_NUMBER,
+    GROUP_MARKS,
+    NULLS,
+    data_files,
+    file_format,
+    sniff,
+    source_format,
+)
 from watchlift.lake.files import locate, native_uri
 
 BATCH = 65_536
@@ -103,10 +111,15 @@ def _text(paths: list[str]) -> Iterator[pa.RecordBatch]:
             columns = [pc.utf8_trim_whitespace(cells) for cells in batch.columns]
             filled = reduce(pc.or_, (pc.not_equal(cells, "") for cells in columns))
             if dialect.decimal_comma:
-                columns = [
-                    pc.replace_substring_regex(c, r"^(-?\d+),(\d+)", r"\1.\2") for c in columns
-                ]
+                columns = [_with_decimal_points(cells) for cells in columns]
             yield pa.RecordBatch.from_arrays(columns, header).filter(filled)
+
+
+def _with_decimal_points(cells: pa.Array) -> pa.Array:
+    plain = pc.replace_substring(
+        pc.replace_substring_regex(cells, f"[{GROUP_MARKS}]", ""), ",", "."
+    )
+    return pc.if_else(pc.match_substring_regex(cells, COMMA_NUMBER), plain, cells)
 
 
 def _typed(cells: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -10,7 +10,6 @@ import numpy as np
 
 from watchlift.uplift.models.parts import Term, Terms
 from watchlift.uplift.models.predictor import Level, Link, mean_of
-from watchlift.uplift.models.terms import moments
 from watchlift.uplift.models.trees import boost
 
 ROWS = 250_000  # beyond this, a better baseline removes no more noise
@@ -90,7 +89,7 @@ def _additive(
         variance = mean**1.5 if link == "log" else slope
         variance = variance * (np.average((y - mean) ** 2 / variance, weights=weight) + 1e-9)
         working = weight * slope / variance
-        gram, score = moments(Terms.of(terms), codes, working * slope, (working * (y - mean))[None])
+        gram, score = Terms.of(terms).moments(codes, working * slope, (working * (y - mean))[None])
         gram += np.diag(1e-5 * np.diag(gram))
         for _ in range(3):
             covariance = np.linalg.inv(gram + np.diag(penalty))

@@ -1,32 +1,41 @@
 """The residual models: a cross-fitted baseline, effect learners on what it leaves, and a stack."""
 
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 from scipy.optimize import nnls
+from threadpoolctl import threadpool_limits
 
 from watchlift.serving.encoders import rank_bins
 from watchlift.uplift.models.baseline import fit_level, link_for, variances
 from watchlift.uplift.models.design import curves, design_curves, fit_design
 from watchlift.uplift.models.parts import CODES, Part, Terms
-from watchlift.uplift.models.predictor import Blend, Link, scale_of
+from watchlift.uplift.models.predictor import Blend, Level, Link, scale_of
 from watchlift.uplift.models.residuals import Residuals
-from watchlift.uplift.models.terms import learn_terms, moments
+from watchlift.uplift.models.terms import learn_terms
 from watchlift.uplift.models.trees import learn_trees
 from watchlift.uplift.models.trial import Trial
 
 FOLDS = 3
 MEMBERS = {
-    "blend": {"terms": 0.9, "lightgbm": 0.15},
-    "terms": {"terms": 1.0},
-    "lightgbm": {"lightgbm": 1.0},
-    "cpm-plus": {"cpm-plus": 1.0},
+    "blend": {"terms": [0.6, 0.35], "lightgbm": [0.1]},
+    "terms": {"terms": [0.65, 0.35]},
+    "lightgbm": {"lightgbm": [1.0]},
+    "cpm-plus": {"cpm-plus": [1.0]},
 }
-"""Each model's learners, with the weights that they get until validation says otherwise."""
+"""Each model's learners, with the weights that their fits get until validation says otherwise."""
 DOUBT = 0.3  # the prior standard deviation of a weight
 NEGLIGIBLE = 0.05  # a learner with less weight is not worth its scoring time
 
+Result = TypeVar("Result")
 
+
+# Folds run side by side on one thread each, so the model is the same on any number of cores.
+@threadpool_limits.wrap(1)
 def fit_blend(trial: Trial, name: str, seed: int) -> tuple[Blend, np.ndarray]:
     """The model, and each user's level as predicted without their own outcome."""
     design = fit_design(trial.features)
@@ -40,38 +49,37 @@ def fit_blend(trial: Trial, name: str, seed: int) -> tuple[Blend, np.ndarray]:
     balance = (trial.shares[trial.arm] / trial.probability).astype(np.float32)
     fold = trial.folds(FOLDS)
 
+    def level_without(k: int) -> Level:
+        seen = fold != k
+        return fit_level(codes.compress(seen, 1), shapes, y[seen], balance[seen], link, seed)
+
     level = np.empty(len(y), np.float32)
-    for held_out in (fold == k for k in range(FOLDS)):
-        seen = ~held_out
-        baseline = fit_level(codes.compress(seen, 1), shapes, y[seen], balance[seen], link, seed)
-        level[held_out] = baseline(codes.compress(held_out, 1))
+    for k, baseline in enumerate(_side_by_side(level_without, FOLDS)):
+        level[fold == k] = baseline(codes.compress(fold == k, 1))
     level_bins = rank_bins(level, CODES - 1)
     codes = np.vstack([codes, level_bins(level)])
     shapes.append(curves(codes[-1]))
+    owners = [*design.owners, None]
     variance = variances(codes, shapes, level, y, link)
 
     def on_scale(power: float, residual: np.ndarray) -> Residuals:
         scale = scale_of(level, link, power)
         weight = balance * scale**2 / variance
+        weight, target = weight / weight.mean(), residual / scale
         return Residuals(
-            codes,
-            shapes,
-            trial.arm,
-            trial.shares,
-            residual / scale,
-            weight / weight.mean(),
-            trial.cluster,
+            codes, shapes, owners, trial.arm, trial.shares, target, weight, trial.cluster
         )
 
     calm = y - level if link == "logit" else _calmed(y, level, np.sqrt(variance), link)
     powers = (0.0,) if link == "identity" else (0.0, 0.5, 1.0)
     power = max(powers, key=lambda power: _evidence(on_scale(power, calm)) + 2 * power)
     rows = on_scale(power, calm)
-    fits = [_cross_fit(learner, rows, fold, seed) for learner in MEMBERS[name]]
+    fits = [fit for learner in MEMBERS[name] for fit in _cross_fit(learner, rows, fold, seed)]
 
     # Weights and averages come from the outcome as it is, so calming it biases neither.
     raw = on_scale(power, y - level)
-    weights = _stack(raw, [held_out for _, held_out in fits], list(MEMBERS[name].values()))
+    prior = [weight for weights in MEMBERS[name].values() for weight in weights]
+    weights = _stack(raw, [held_out for _, held_out in fits], prior)
     members = [
         (part, float(weight / len(parts)))
         for (parts, _), weight in zip(fits, weights, strict=True)
@@ -85,6 +93,11 @@ def fit_blend(trial: Trial, name: str, seed: int) -> tuple[Blend, np.ndarray]:
         design, baseline, level_bins, parts, shares, average.tolist(), power, origin, unit
     )
     return model, origin + unit * level.astype(float)
+
+
+def _side_by_side(work: Callable[[int], Result], count: int) -> list[Result]:
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(work, range(count)))
 
 
 def _calmed(y: np.ndarray, level: np.ndarray, spread: np.ndarray, link: Link) -> np.ndarray:
@@ -104,9 +117,7 @@ def _evidence(rows: Residuals) -> float:
     """How much a constant, lines and bends explain beyond chance: a quick test of a scale."""
     terms = [(), *(((c, curve),) for c, own in enumerate(rows.curves) for curve in own[:2])]
     weight = rows.precision(rows.target)
-    gram, scores = moments(
-        Terms.of(terms), rows.codes, weight, rows.contrast * weight * rows.target
-    )
+    gram, scores = Terms.of(terms).moments(rows.codes, weight, rows.contrast * weight * rows.target)
     gram += np.diag(1e-4 * np.diag(gram) + 1e-9)
     total, price = 0.0, 2 * np.log(len(terms)) + scores.shape[1]
     for _ in terms:  # forward selection
@@ -122,24 +133,28 @@ def _evidence(rows: Residuals) -> float:
 
 def _cross_fit(
     learner: str, rows: Residuals, fold: np.ndarray, seed: int
-) -> tuple[list[Part], np.ndarray]:
-    """The parts whose mean is the learner's model, and its predictions for users it did not see."""
-    parts: list[Part] = []
-    effects = np.empty((len(rows.shares), len(fold)), np.float32)
-    for k in range(FOLDS):
-        held_out = fold == k
-        if learner == "terms":
-            parts.append(learn_terms(rows.take(~held_out)))
-        elif learner == "lightgbm":
-            parts.append(learn_trees(rows, held_out, seed + k))
-        else:
+) -> Iterator[tuple[list[Part], np.ndarray]]:
+    """For each fit of a learner: the parts whose mean it is, and its effects for unseen users."""
+
+    def learn(k: int) -> Sequence[Part]:
+        seen = rows.take(fold != k) if k < FOLDS else rows
+        if learner == "cpm-plus":
             from watchlift.uplift.models.cpm import learn_network
 
-            parts.append(learn_network(rows, held_out, seed + k))
-        predicted = parts[-1](rows.codes.compress(held_out, 1))
-        centre = np.average(predicted, axis=1, weights=rows.weight[held_out])
-        effects[:, held_out] = predicted - centre[:, None]
-    return [learn_terms(rows)] if learner == "terms" else parts, effects
+            return [learn_network(seen, seed + k)]
+        return learn_terms(seen) if learner == "terms" else [learn_trees(seen, seed + k)]
+
+    in_turn = learner == "cpm-plus"  # torch's seed is shared by all threads
+    *by_fold, finals = map(learn, range(FOLDS + 1)) if in_turn else _side_by_side(learn, FOLDS + 1)
+    for place, final in enumerate(finals):
+        parts = [fits[place] for fits in by_fold]
+        effects = np.empty((len(rows.shares), len(fold)), np.float32)
+        for k, part in enumerate(parts):
+            predicted = part(rows.codes.compress(fold == k, 1))
+            centre = np.average(predicted, axis=1, weights=rows.weight[fold == k])
+            effects[:, fold == k] = predicted - centre[:, None]
+        # Networks depend much on their seeds, so all of them are averaged.
+        yield [*parts, final] if learner == "cpm-plus" else [final], effects
 
 
 def _stack(rows: Residuals, members: list[np.ndarray], prior: list[float]) -> np.ndarray:
@@ -148,7 +163,7 @@ def _stack(rows: Residuals, members: list[np.ndarray], prior: list[float]) -> np
     They need not add up to one: scores that are mostly noise get little weight, which leaves
     everyone near the arms' average effects.
     """
-    target = rows.target - rows.average[rows.arm]
+    target = rows.varying
     explained = np.array([rows.explained(member) for member in members])
     weighted = explained * rows.precision(target)
     root = np.linalg.cholesky(weighted @ explained.T + np.eye(len(prior)) / DOUBT**2)

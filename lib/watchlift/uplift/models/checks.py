@@ -9,7 +9,6 @@ from scipy import stats
 
 from watchlift.config.uplift import Learning
 from watchlift.errors import UserError
-from watchlift.serving.encoders import Bins
 from watchlift.uplift.models.design import fit_design
 from watchlift.uplift.models.reading import Reading
 from watchlift.uplift.models.trial import Trial
@@ -86,12 +85,22 @@ def _sample_ratio(reading: Reading, split: Mapping[str, float]) -> float | None:
     return min(found, default=None)
 
 
+def sample_ratio_p(excess: np.ndarray, squares: np.ndarray) -> float:
+    """In a sound trial, 1 / probability adds up to the number of rows within every arm.
+
+    For each arm, `excess` sums `(arm == a) / probability - 1` over the clusters, and `squares`
+    sums the squares of the clusters' parts.
+    """
+    z = np.abs(excess) / np.sqrt(squares + 1e-12)
+    return min(1.0, float(2 * stats.norm.sf(z.max()) * (len(z) if len(z) > 2 else 1)))
+
+
 def _sizes_p(trial: Trial, probability: np.ndarray, plan: str) -> float:
-    """In a sound trial, 1 / probability adds up to the number of rows within every arm."""
     present = np.flatnonzero(trial.shares)
-    excess = [np.bincount(trial.cluster, (trial.arm == arm) / probability - 1) for arm in present]
-    z = [abs(one.sum()) / np.sqrt(one @ one + 1e-12) for one in excess]
-    p = min(1.0, float(2 * stats.norm.sf(max(z)) * (len(z) if len(z) > 2 else 1)))
+    parts = np.array(
+        [np.bincount(trial.cluster, (trial.arm == a) / probability - 1) for a in present]
+    )
+    p = sample_ratio_p(parts.sum(axis=1), np.square(parts).sum(axis=1))
     if p < ALARM:
         sizes = ", ".join(f"{trial.arms[arm]} {trial.shares[arm]:.1%}" for arm in present)
         raise UserError(
@@ -104,12 +113,9 @@ def _sizes_p(trial: Trial, probability: np.ndarray, plan: str) -> float:
 def _imbalance(trial: Trial) -> dict[str, float]:
     """For each feature, the largest gap between an arm and the rest, in standard errors."""
     design = fit_design(trial.features)
-    names = list(design.encoders)
-    owners = [name for name in names if isinstance(design.encoders[name], Bins)]
-    owners += [names[feature] for feature, _ in design.flags]
     lean = (trial.arm == np.arange(len(trial.arms))[:, None]) / trial.probability - 1
-    largest = dict.fromkeys(names, 0.0)
-    for name, codes in zip(owners, design(trial.features), strict=True):
+    largest = dict.fromkeys(trial.features, 0.0)
+    for name, codes in zip(design.owners, design(trial.features), strict=True):
         counts = np.bincount(codes)
         # Middle ranks, so that outliers count for little and a rare non-zero value for much.
         rank = ((counts.cumsum() - counts / 2) / len(codes) - 0.5)[codes]

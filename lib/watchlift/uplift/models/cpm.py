@@ -183,7 +183,7 @@ def fit_paper(trial: Trial, variant: str, seed: int) -> Paper:
     return Paper(encoders, network.folded())
 
 
-def learn_network(rows: Residuals, held_out: np.ndarray, seed: int) -> Network:
+def learn_network(rows: Residuals, seed: int) -> Network:
     """`cpm-plus`: a narrow CPM that spends itself on the effect, not on the level.
 
     It minimises the R-loss, its embeddings are fixed smooth curves of each feature's rank, and a
@@ -192,14 +192,14 @@ def learn_network(rows: Residuals, held_out: np.ndarray, seed: int) -> Network:
     embeddings = np.zeros((len(rows.curves), CODES, 2), np.float32)
     for embedding, curves in zip(embeddings, rows.curves, strict=True):
         embedding[:, : len(curves)] = curves[:2].T * [1, 0.5][: len(curves)] if len(curves) else 0
-    target = rows.target - rows.average[rows.arm]
+    target = rows.varying
     spread = np.sqrt(np.average(target**2, weights=rows.weight)) + 1e-9
     contrast = np.eye(len(rows.shares))[rows.arm] - rows.shares
     arrays = [
         rows.codes.T,
         *(a.astype(np.float32) for a in (contrast, target / spread, rows.weight)),
     ]
-    lasso = LASSO / np.sqrt(len(target))
+    lasso = 0.2 / np.sqrt(len(target))
 
     def build() -> CPM:
         network = CPM(torch.from_numpy(embeddings), len(rows.shares), widths=(12, 12, 12))
@@ -214,13 +214,11 @@ def learn_network(rows: Residuals, held_out: np.ndarray, seed: int) -> Network:
         return error + lasso * by_feature.sum() if network.training else error
 
     batch = int(np.clip(len(target) / 60, 128, 4096))
-    schedule = Schedule(25, batch, learning_rate=0.01, weight_decay=DECAY, patience=4, seed=seed)
+    schedule = Schedule(25, batch, learning_rate=0.01, weight_decay=0.1, patience=4, seed=seed)
+    held_out = np.arange(len(target)) < len(target) / 5  # rows come in a random order
     seen, unseen = ([array[side] for array in arrays] for side in (~held_out, held_out))
     network = train(build, loss, seen, unseen, schedule).folded()
     scale = np.float32(spread)
     return replace(
         network, head_weights=network.head_weights * scale, head_biases=network.head_biases * scale
     )
-
-
-LASSO, DECAY = 0.1, 0.1

@@ -23,6 +23,13 @@ class Design:
     flags: list[list[int]]
     """The feature and the code that each flag marks."""
 
+    @property
+    def owners(self) -> list[str]:
+        """The feature that each column comes from."""
+        names = list(self.encoders)
+        numeric = [name for name in names if isinstance(self.encoders[name], Bins)]
+        return numeric + [names[feature] for feature, _ in self.flags]
+
     def __call__(self, features: Mapping[str, np.ndarray]) -> np.ndarray:
         codes = encode(self.encoders, features)
         numeric = [isinstance(encoder, Bins) for encoder in self.encoders.values()]

@@ -18,13 +18,19 @@ class Estimate:
         return float(stats.t.isf(alpha / 2, max(self.clusters - 1, 1))) * self.error
 
     @property
-    def low(self) -> float:
-        return self.value - self.margin()
+    def p_positive(self) -> float:
+        """The one-sided p-value of a true mean that is not above zero."""
+        return (
+            float(stats.t.sf(self.value / self.error, max(self.clusters - 1, 1)))
+            if self.error
+            else 1.0
+        )
 
     @property
     def json(self) -> dict[str, float]:
         """The value and its 95% interval."""
-        return {"value": self.value, "low": self.low, "high": self.value + self.margin()}
+        margin = self.margin()
+        return {"value": self.value, "low": self.value - margin, "high": self.value + margin}
 
 
 def estimate(values: np.ndarray, cluster: np.ndarray) -> Estimate:

@@ -21,6 +21,7 @@ def metrics(artifact: Artifact, day: date, promoted: bool) -> Iterator[Metric]:
     yield metric("promoted", int(promoted))
     yield metric("policy_over_control", policy["over_control"])
     yield metric("policy_over_best_single", policy["over_best_single"], policy["best_single"])
+    yield metric("p_one_arm_is_best", policy["p_one_arm_is_best"])
     if lead := evaluation.get("over_incumbent"):
         yield metric("policy_over_incumbent", lead)
     for arm, effect in evaluation["average_effects"].items():

@@ -58,7 +58,7 @@ def fit_reading(
         [settings.caps.get(arm, 1.0) for arm in trial.arms],
     )
     policy, decided, values = verdict.judge(held_out, outcomes, effects, personal)
-    evaluation = {
+    evaluation: dict[str, Any] = {
         "rows": len(held_out),
         "policy": values,
         "control_mean": float(
@@ -75,6 +75,9 @@ def fit_reading(
     if settings.refit:
         log.info(f"Training again on all {len(trial):,} users", extra={"progress": True})
         model, _ = train(trial, settings)
+    evaluation["drivers"] = verdict.drivers(model, held_out)
+    strongest = [driver["feature"] for driver in evaluation["drivers"][:5]]
+    evaluation["profiles"] = verdict.profiles(held_out, personal.choose(outcomes), strongest)
     meta = {
         "model": settings.model,
         "arms": list(trial.arms),
@@ -87,7 +90,7 @@ def fit_reading(
         "rows_used": len(trial),
         "users": dict(zip(trial.arms, np.bincount(trial.arm).tolist(), strict=True)),
         "checks": checks,
-        "evaluation": {**evaluation, "drivers": verdict.drivers(model, held_out)},
+        "evaluation": evaluation,
     }
     return Artifact(KIND, files_of(model), meta)
 

@@ -59,6 +59,20 @@ class Terms:
             values[longer] *= factors[self.products[longer, place]]
         return values
 
+    def moments(
+        self, codes: np.ndarray, weight: np.ndarray, scores: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The terms' weighted Gram matrix, and their inner products with each row of `scores`."""
+        count = len(self.products)
+        gram, inner = np.zeros((count, count)), np.zeros((count, len(scores)))
+        root, scores = np.sqrt(weight).astype(np.float32), scores.astype(np.float32)
+        for users in blocks(len(weight)):
+            values = self.values(codes[:, users])
+            inner += values @ scores[:, users].T
+            values *= root[users]
+            gram += values @ values.T
+        return gram, inner
+
     def __call__(self, codes: np.ndarray) -> np.ndarray:
         return np.hstack(
             [self.coefficients @ self.values(codes[:, users]) for users in blocks(codes.shape[1])]

@@ -12,11 +12,15 @@ from functools import cached_property
 
 import numpy as np
 
+from watchlift.uplift.models.parts import CODES
+
 
 @dataclass(frozen=True)
 class Residuals:
     codes: np.ndarray
     curves: list[np.ndarray]
+    owners: list[str | None]
+    """The feature that each column of codes comes from."""
     arm: np.ndarray
     shares: np.ndarray
     target: np.ndarray
@@ -51,6 +55,23 @@ class Residuals:
             self.arm, self.weight
         )
         return means - means @ self.shares
+
+    @cached_property
+    def varying(self) -> np.ndarray:
+        """The target less the average effects."""
+        return (self.target - self.average[self.arm]).astype(np.float32)
+
+    @cached_property
+    def strength(self) -> np.ndarray:
+        """Each column's evidence of an effect on its own: a chi-square, less what chance gives."""
+        weight = self.precision(self.varying)
+        scores, strength = self.contrast * (weight * self.varying), np.zeros(len(self.codes))
+        for column, curves in enumerate(own[:3] for own in self.curves):
+            codes = self.codes[column].astype(np.intp)
+            sums = np.array([np.bincount(codes, row, CODES) for row in (weight, *scores)])
+            chi = np.square(curves @ sums[1:].T).sum(axis=1) / (curves**2 @ sums[0] + 1e-9)
+            strength[column] = chi.sum() - len(curves) * len(scores)
+        return strength
 
     def explained(self, effects: np.ndarray) -> np.ndarray:
         """The part of each user's target that g accounts for."""

@@ -3,8 +3,9 @@
 A term has one coefficient per contrast between arms. Its prior is a mixture: nothing at all, or
 an effect of one of several sizes in one of several patterns (one arm only, all arms independently,
 or the pattern that the other terms show). The mixture's weights are learned for each kind of
-term, so sparse, dense and absent effects each get the shrinkage that suits them. The posterior
-comes from expectation propagation, which copes with correlated terms.
+term, so sparse, dense and absent effects each get the shrinkage that suits them. Correlated terms
+are weighed together by a ridge regression with a penalty for each, which is set, as a site is in
+expectation propagation, from what the data say about that term once the others have had their say.
 """
 
 from dataclasses import dataclass
@@ -25,6 +26,8 @@ class Kind:
     """How many such terms were looked at. Those that were not proposed count as having no effect."""
     expected: float
     """How many of the candidates are expected to matter."""
+    conviction: float = 1.0
+    """How many real terms that expectation is worth. The less, the sooner the data overrule it."""
 
 
 def posterior_means(
@@ -40,8 +43,8 @@ def posterior_means(
     member = np.array([[kind == other for other in kinds] for kind in distinct], float)
     candidates = np.array([[kind.candidates] for kind in distinct])
     expected = np.array([[kind.expected] for kind in distinct])
-    # Worth one real term: enough to steady a small kind, and little against a dense one.
-    prior_counts, prior_total = SIZE_PRIOR, np.maximum(candidates / expected, 1.05)
+    conviction = np.array([[kind.conviction] for kind in distinct])
+    prior_counts, prior_total = conviction * SIZE_PRIOR, conviction * candidates / expected
     size_weights = prior_counts / prior_total
 
     patterns = [single_arms.T @ single_arms]
@@ -50,17 +53,14 @@ def posterior_means(
     pattern_prior = np.array([len(single_arms) / 2, *[1.0] * (len(patterns) - 1)])
     pattern_weights = pattern_prior / pattern_prior.sum()
 
-    site_precision, site_shift = np.full(len(gram), 3.0), np.zeros_like(scores)
-    means = np.zeros_like(scores)
+    penalty = np.full(len(gram), 3.0)
     for _ in range(SWEEPS):
-        covariance = np.linalg.inv(gram + np.diag(site_precision))
-        variance = np.diag(covariance)
-        means = covariance @ (scores + site_shift)
-        # What the data say about each term, given the current beliefs about all the others.
-        precision = np.maximum(1 / variance - site_precision, 1e-6)
-        shift = means / variance[:, None] - site_shift
+        covariance = np.linalg.inv(gram + np.diag(penalty))
+        variance, ridge = np.diag(covariance), covariance @ scores
+        # What the data say about each term, given the penalties of all the others.
+        precision, shift = np.maximum(1 / variance - penalty, 1e-6), ridge / variance[:, None]
         weights = member.T @ size_weights
-        shares, mean, spread = _believe(precision, shift, patterns, weights, pattern_weights)
+        shares, mean = _believe(precision, shift, patterns, weights, pattern_weights)
 
         size_weights = (member @ shares.sum(axis=1) + prior_counts) / (candidates + prior_total)
         pattern_weights = shares.sum(axis=(0, 2)) + 2 * pattern_prior / pattern_prior.sum()
@@ -69,12 +69,11 @@ def posterior_means(
             directions = mean / np.sqrt(np.square(mean).sum(axis=1, keepdims=True) + 9)
             patterns[-1] = directions.T @ directions + 0.05 * np.eye(mean.shape[1])
 
-        wanted = np.clip(1 / spread - precision, 0.02, 1e4)
-        # Damped as a variance, because precisions jump by orders of magnitude.
-        site_precision = 2 / (1 / wanted + 1 / site_precision)
-        halfway = (mean + means) / 2
-        site_shift = halfway * (site_precision + precision)[:, None] - shift
-    return means / unit[:, None]
+        # Move toward the penalty under which the ridge estimate is the posterior mean.
+        wanted = (np.sum(mean * shift, axis=1) + 1e-12) / (np.square(shift).sum(axis=1) + 1e-9)
+        penalty = np.sqrt(penalty * np.clip(1 / wanted - precision, 1e-3, 1e4))
+    # One penalty cannot shrink some arms more than others: that part of the posterior is added.
+    return (ridge + mean - wanted[:, None] * shift) / unit[:, None]
 
 
 def _believe(
@@ -83,14 +82,13 @@ def _believe(
     patterns: list[np.ndarray],
     size_weights: np.ndarray,
     pattern_weights: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each term's posterior: its share in each (pattern, size), its mean and its mean variance."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each term's posterior: its share in each (pattern, size), and its mean."""
     lengths, axes = np.linalg.eigh([pattern / np.trace(pattern) for pattern in patterns])
     prior = SIZES[:, None] ** 2 * np.maximum(lengths, 0)[:, None, :]  # (patterns, sizes, axes)
     widened = 1 + precision[:, None, None, None] * prior
     along = np.einsum("tc,pca->tpa", shift, axes)[:, :, None, :]
-    variances = prior / widened
-    means = variances * along
+    means = prior / widened * along
     evidence = (means * along - np.log(widened)).sum(axis=3) / 2
     top = np.maximum(evidence.max(axis=(1, 2)), 0)
     shares = (
@@ -99,5 +97,4 @@ def _believe(
     nothing = np.exp(-top) * (1 - size_weights.sum(axis=1))
     shares /= (shares.sum(axis=(1, 2)) + nothing)[:, None, None]
     mean = np.einsum("tpa,pca->tc", np.einsum("tps,tpsa->tpa", shares, means), axes)
-    square = np.einsum("tps,tpsa->t", shares, variances + means**2)
-    return shares, mean, np.maximum(square - np.square(mean).sum(axis=1), 1e-9) / mean.shape[1]
+    return shares, mean

@@ -5,143 +5,178 @@ proposes terms of many forms and lets `shrinkage` weigh them against each other.
 the second time, richer terms are tried for the few features that mattered the first time.
 """
 
+from collections import Counter
+from dataclasses import dataclass
 from itertools import combinations, product
 
 import numpy as np
 
-from watchlift.uplift.models.parts import Term, Terms, blocks
+from watchlift.uplift.models.parts import Factor, Term, Terms, blocks
 from watchlift.uplift.models.residuals import Residuals
 from watchlift.uplift.models.segments import candidates, find_segments
 from watchlift.uplift.models.shrinkage import Kind, posterior_means
 
 SEARCHED = 12  # columns in which segments are sought
-PAIRS = 15  # products of two columns that are proposed on their own evidence
+BENT = 20  # columns whose bends, and not only their lines, are tried
+PAIRS = 12  # products of two columns that are proposed on their own evidence
 ACTIVE = 6  # columns whose products are all proposed
 
 Proposals = list[tuple[Term, Kind]]
 
 
-def learn_terms(rows: Residuals) -> Terms:
-    target = (rows.target - rows.average[rows.arm]).astype(np.float32)
+def learn_terms(rows: Residuals) -> tuple[Terms, Terms]:
+    """Two fits, with segments and without.
+
+    A few segments can mimic a smooth effect well enough to crowd out its true terms, and only
+    unseen users can tell which it is.
+    """
+    target = rows.varying
     weight = rows.precision(target)
     scores = rows.contrast * (weight * target)
-    strength, pairs = _screen(rows, scores, weight)
-    proposals = _curves(rows, []) + pairs + _segments(rows, strength, scores, weight)
-    first, energy = _fit(rows, proposals, weight, scores)
+    strength = rows.strength
+    pairs = _pairs(rows, strength, scores, weight)
+    smooth, segments = (
+        _curves(rows, strength, []) + pairs,
+        _segments(rows, strength, scores, weight),
+    )
+    first = _fit(rows, smooth + segments, *_moments(rows, smooth + segments, weight, scores))
 
-    fitted = first(rows.codes)
+    fitted = Terms.of(first.terms, first.coefficients)(rows.codes)
     left = target - (rows.contrast * fitted).sum(axis=0)
     weight = rows.precision(left)
     # `_fit` takes the arms to be spread evenly over users. Starting from the first fit makes
     # the error in that proportional to what is left of the effects, not to the effects.
     scores = weight * (fitted + rows.contrast * left)
     importance = np.zeros(len(rows.codes))
-    for (term, _), amount in zip(proposals, energy, strict=True):
-        importance[[column for column, _ in term]] += amount
-    active = [int(c) for c in np.argsort(-importance, kind="stable")[:ACTIVE] if importance[c] > 4]
+    for term, energy in zip(first.terms, first.energy, strict=True):
+        importance[[column for column, _ in term]] += energy
+    active = [column for column in _top(importance, ACTIVE) if importance[column] > 4]
+    curved = Terms.of(first.terms[: len(smooth)], first.coefficients[:, : len(smooth)])
+    steps = _steps(rows, first.terms[len(smooth) :], first.energy[len(smooth) :])
+    segments = _segments(rows, strength + importance, scores - weight * curved(rows.codes), weight)
+    smooth = _curves(rows, strength, active) + _products(rows, active, steps)
+    smooth += [pair for pair in pairs if not {column for column, _ in pair[0]} <= set(active)]
 
-    smooth = [not kind.name.startswith("segment") for _, kind in proposals]
-    terms = [term for term, _ in proposals]
-    without_smooth = scores - weight * Terms.of(terms, first.coefficients * smooth)(rows.codes)
-    segments = _segments(rows, strength + importance, without_smooth, weight)
-    proposals = _curves(rows, active) + _products(rows, active, segments) + segments
-    proposals += [pair for pair in pairs if not {column for column, _ in pair[0]} <= set(active)]
-    second, energy = _fit(rows, proposals, weight, scores)
-    kept = np.flatnonzero(energy >= min(energy[0], 0) + 1e-3 * (np.arange(len(energy)) > 0))
-    return Terms.of([proposals[i][0] for i in kept], rows.contrasts @ second.coefficients[:, kept])
-
-
-def moments(
-    terms: Terms, codes: np.ndarray, weight: np.ndarray, scores: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The terms' weighted Gram matrix, and their inner products with each row of `scores`."""
-    count = len(terms.products)
-    gram, inner = np.zeros((count, count)), np.zeros((count, len(scores)))
-    root, scores = np.sqrt(weight).astype(np.float32), scores.astype(np.float32)
-    for users in blocks(len(weight)):
-        values = terms.values(codes[:, users])
-        inner += values @ scores[:, users].T
-        values *= root[users]
-        gram += values @ values.T
-    return gram, inner
+    gram, inner = _moments(rows, smooth + segments, weight, scores)
+    count = len(smooth)
+    plain = _fit(rows, smooth, gram[:count, :count], inner[:count])
+    whole = _fit(rows, smooth + segments, gram, inner) if segments else plain
+    return whole.by_arm(rows), plain.by_arm(rows)
 
 
-def _fit(
-    rows: Residuals, proposals: Proposals, weight: np.ndarray, scores: np.ndarray
-) -> tuple[Terms, np.ndarray]:
-    """The shrunken fit in contrast coordinates, and each term's squared size in standard errors."""
-    terms, kinds = (list(part) for part in zip(*proposals, strict=True))
-    gram, inner = moments(Terms.of(terms), rows.codes, weight, scores)
+@dataclass(frozen=True)
+class _Fit:
+    terms: list[Term]
+    coefficients: np.ndarray  # (contrasts, terms)
+    energy: np.ndarray  # each term's squared size, in standard errors
+
+    def by_arm(self, rows: Residuals) -> Terms:
+        kept = np.flatnonzero(self.energy > 1e-3)
+        return Terms.of([self.terms[i] for i in kept], rows.contrasts @ self.coefficients[:, kept])
+
+
+def _fit(rows: Residuals, proposals: Proposals, gram: np.ndarray, inner: np.ndarray) -> _Fit:
     # The first term is the constant, which is not shrunk: the others are centred on it.
     means = gram[0, 1:] / gram[0, 0]
     centred = gram[1:, 1:] - np.outer(means, gram[0, 1:])
     centred += np.diag(1e-5 * np.diag(gram)[1:] + 1e-9)  # covers the rounding in float32 sums
+    kinds = [kind for _, kind in proposals[1:]]
     single_arms = rows.contrasts * rows.shares[:, None]
-    slopes = posterior_means(centred, inner[1:] - np.outer(means, inner[0]), kinds[1:], single_arms)
+    slopes = posterior_means(centred, inner[1:] - np.outer(means, inner[0]), kinds, single_arms)
     coefficients = np.vstack([inner[0] / gram[0, 0] - means @ slopes, slopes])
     energy = np.square(slopes).sum(axis=1) * np.diag(centred)
-    return Terms.of(terms, coefficients.T), np.concatenate([[np.inf], energy])
+    return _Fit([term for term, _ in proposals], coefficients.T, np.append(np.inf, energy))
 
 
-def _screen(
-    rows: Residuals, scores: np.ndarray, weight: np.ndarray
-) -> tuple[np.ndarray, Proposals]:
-    """Each column's evidence on its own, and the products of two columns with the most."""
-    usable = [column for column, curves in enumerate(rows.curves) if len(curves)]
-    strength = np.zeros(len(rows.codes))
-    for column in usable:
-        codes, curves = rows.codes[column].astype(np.intp), rows.curves[column][:3]
-        sums = np.array([np.bincount(codes, row, curves.shape[1]) for row in (weight, *scores)])
-        chi = np.square(curves @ sums[1:].T).sum(axis=1) / (curves**2 @ sums[0] + 1e-9)
-        strength[column] = chi.sum() - len(curves) * len(scores)
+def _moments(
+    rows: Residuals, proposals: Proposals, weight: np.ndarray, scores: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    return Terms.of([term for term, _ in proposals]).moments(rows.codes, weight, scores)
 
-    lines = [(column, rows.curves[column][0]) for column in usable]
-    packed = Terms.of([(line,) for line in lines])
-    sums = np.zeros((1 + len(scores), len(lines), len(lines)))
+
+def _top(values: np.ndarray, count: int) -> list[int]:
+    return np.argsort(-values, kind="stable")[:count].tolist()
+
+
+def _pairs(
+    rows: Residuals, strength: np.ndarray, scores: np.ndarray, weight: np.ndarray
+) -> Proposals:
+    """The products of two columns with the most evidence, whether or not either matters alone."""
+    strong = _top(strength, BENT)
+    places = [
+        (column, degree)
+        for column, curves in enumerate(rows.curves)
+        for degree in range(len(curves[: 3 if column in strong else 1]))
+    ]
+    factors = [(column, rows.curves[column][degree]) for column, degree in places]
+    packed = Terms.of([(factor,) for factor in factors])
+    sums = np.zeros((1 + len(scores), len(factors), len(factors)))
     for users in blocks(len(weight)):
         values = packed.values(rows.codes[:, users])
-        sums[0] += (values**2 * weight[users]) @ (values**2).T
+        squares = values**2 * np.sqrt(weight[users])
+        sums[0] += squares @ squares.T
         sums[1:] += [(values * score[users]) @ values.T for score in scores]
-    left, right = np.triu_indices(len(lines), 1)
+    columns, degrees = np.array(places, int).reshape(-1, 2).T
+    left, right = np.nonzero(columns[:, None] < columns)
     chi = (np.square(sums[1:]).sum(axis=0) / (sums[0] + 1e-9))[left, right]
-    kind = Kind("pair", len(chi), 0.5)
-    best = np.argsort(-chi, kind="stable")[:PAIRS]
-    return strength, [((lines[left[i]], lines[right[i]]), kind) for i in best]
+    straight = degrees[left] + degrees[right] == 0
+    proposals: Proposals = []
+    for name, among, expected in (("pair", straight, 0.5), ("bent pair", ~straight, 0.3)):
+        kind = Kind(name, int(among.sum()), expected)
+        best = [i for i in _top(chi * among, PAIRS) if among[i]]
+        proposals += [((factors[left[i]], factors[right[i]]), kind) for i in best]
+    return proposals
 
 
-def _curves(rows: Residuals, active: list[int]) -> Proposals:
-    """The constant, two curves of every column, and all the curves of the active ones."""
+def _steps(rows: Residuals, segments: list[Term], energy: np.ndarray) -> dict[int, np.ndarray]:
+    """For each column that a real segment depends on, the edge of the strongest, centred."""
+    real = [segments[place] for place in np.argsort(energy, kind="stable") if energy[place] > 9]
+    return {c: edge - edge[rows.codes[c]].mean() for segment in real for c, edge in segment}
+
+
+def _curves(rows: Residuals, strength: np.ndarray, active: list[int]) -> Proposals:
+    """The constant, every column's line, the strong ones' bends, and all curves of the active."""
+    strong = _top(strength, BENT)
+    proposals: Proposals = [((), Kind("constant", 1, 1))]
+    bendable = sum(len(curves) > 1 for curves in rows.curves)
+    for column, (curves, owner) in enumerate(zip(rows.curves, rows.owners, strict=True)):
+        for degree, curve in enumerate(
+            curves[: 6 if column in active else 3 if column in strong else 1]
+        ):
+            if (levels := rows.owners.count(owner)) > 3:
+                # If one level of a category matters, the others probably do.
+                kind = Kind(f"level of {owner}", levels, 0.15 * levels, conviction=0.2)
+            elif degree == 0:
+                kind = Kind("line", len(rows.curves), min(3, len(rows.curves) / 2))
+            elif column in active:
+                kind = Kind(f"active curve {degree}", len(active), len(active) * 0.25 / degree)
+            else:
+                kind = Kind(f"curve {degree}", bendable, 0.4 / degree)
+            proposals.append((((column, curve),), kind))
+    return proposals
+
+
+def _products(rows: Residuals, active: list[int], steps: dict[int, np.ndarray]) -> Proposals:
+    """Products among the active columns, of their curves and their steps."""
+
+    def factors(column: int) -> list[tuple[str, Factor]]:
+        named = [(str(degree), curve) for degree, curve in enumerate(rows.curves[column][:3])]
+        if column in steps and len(named) > 1:
+            named.append(("step", steps[column]))
+        return [(name, (column, table)) for name, table in named]
+
     named: list[tuple[Term, str]] = []
-    for column, curves in enumerate(rows.curves):
-        for degree, curve in enumerate(curves if column in active else curves[:3]):
-            name = "flag" if len(curves) == 1 else f"curve {degree}"
-            named.append(
-                (((column, curve),), f"active {name}" if column in active and degree else name)
-            )
-    expected = {"flag": 2, "curve 0": 3, "curve 1": 0.7, "active curve 1": 1.5, "active curve 2": 1}
-    return [((), Kind("constant", 1, 1)), *_with_kinds(named, expected, 0.2)]
-
-
-def _products(rows: Residuals, active: list[int], segments: Proposals) -> Proposals:
-    """Products among the active columns, and their slopes within each segment."""
-    factors = [[(column, curve) for curve in rows.curves[column][:2]] for column in active]
-    named: list[tuple[Term, str]] = []
-    for one, other in combinations(factors, 2):
-        for (i, first), (j, second) in product(enumerate(one), enumerate(other)):
-            named.append(((first, second), f"product {i + j}"))
-    lines = [curves[0] for curves in factors]
+    for columns in combinations(active, 2):
+        for (one, first), (other, second) in product(*map(factors, columns)):
+            named.append(((first, second), " by ".join(sorted((one, other)))))
+    lines = [(column, rows.curves[column][0]) for column in active]
     named += [(triple, "triple") for triple in combinations(lines, 3)]
-    named += [((*term, line), "slope") for term, _ in segments if len(term) < 3 for line in lines]
-    return _with_kinds(named, {"product 0": 1.5, "product 1": 0.5}, 0.2)
-
-
-def _with_kinds(
-    named: list[tuple[Term, str]], expected: dict[str, float], rest: float
-) -> Proposals:
-    names = [name for _, name in named]
-    counts = {name: names.count(name) for name in names}
+    counts, expected = (
+        Counter(name for _, name in named),
+        {"0 by 0": 1.5, "0 by 1": 0.5, "0 by step": 0.3},
+    )
     return [
-        (term, Kind(name, counts[name], min(expected.get(name, rest), counts[name] / 2)))
+        (term, Kind(name, counts[name], min(expected.get(name, 0.1), counts[name] / 2)))
         for term, name in named
     ]
 
@@ -149,7 +184,7 @@ def _with_kinds(
 def _segments(
     rows: Residuals, strength: np.ndarray, scores: np.ndarray, weight: np.ndarray
 ) -> Proposals:
-    columns = np.argsort(-strength, kind="stable")[:SEARCHED].tolist()
+    columns = _top(strength, SEARCHED)
     return [
         (term, Kind(f"segment {len(term)}", candidates(len(rows.codes), len(term)), 1))
         for term in find_segments(rows.codes, columns, scores, weight)

@@ -8,23 +8,25 @@ import numpy as np
 from watchlift.uplift.models.parts import CODES, SPLITS, Forest
 from watchlift.uplift.models.residuals import Residuals
 
+SCREENED = 16  # columns that effect trees may split on
+
 
 def boost(
     codes: np.ndarray,
     target: np.ndarray,
     weight: np.ndarray,
-    held_out: np.ndarray,
+    held_out: np.ndarray | None = None,
     start: np.ndarray | None = None,
     **settings: Any,
 ) -> Forest:
-    """Add trees, from `start`, for as long as they help on the `held_out` rows."""
+    """Add trees from `start`; with `held_out` rows, only for as long as they help there."""
     settings = {
         "num_leaves": SPLITS + 1,
         "max_bin": CODES,
         "min_data_in_bin": 1,
         "feature_pre_filter": False,
         "boost_from_average": False,
-        "deterministic": True,
+        "num_threads": 1,
         "force_col_wise": True,
         "verbose": -1,
         **settings,
@@ -32,6 +34,8 @@ def boost(
     rows = lightgbm.Dataset(
         codes.T.astype(np.float32), target, weight=weight, init_score=start, params=settings
     )
+    if held_out is None:
+        return forest(lightgbm.train(settings, rows))
     booster = lightgbm.train(
         settings,
         rows.subset(np.flatnonzero(~held_out).tolist()),
@@ -62,23 +66,25 @@ def _flatten(root: dict[str, Any]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return columns, thresholds, answers(root)
 
 
-def learn_trees(rows: Residuals, held_out: np.ndarray, seed: int) -> Forest:
+def learn_trees(rows: Residuals, seed: int) -> Forest:
     """An R-learner (Nie and Wager, 2021) for each arm against all the others."""
-    arms = len(rows.shares)
+    arms, target = len(rows.shares), rows.varying
+    precision = rows.precision(target)
+    columns = np.argsort(-rows.strength, kind="stable")[:SCREENED]
     forests, loadings = [], []
     for arm, share in enumerate(rows.shares[: 1 if arms == 2 else arms]):
         contrast = (rows.arm == arm) - share
-        weight = rows.weight * contrast**2
+        # With these weights a split's gain is its chi-square, so splitting stops at the noise.
+        weight = precision * contrast**2
         trees = boost(
-            rows.codes,
-            (rows.target - rows.average[rows.arm]) / contrast,
-            weight / weight.mean(),
-            held_out,
-            num_iterations=120,
-            learning_rate=0.07,
+            rows.codes[columns],
+            target / contrast,
+            weight,
+            num_iterations=60,
+            learning_rate=0.08,
             max_depth=3,
-            min_sum_hessian_in_leaf=max(30, len(weight) / 100),
-            lambda_l2=len(weight) / 50,
+            min_gain_to_split=4,
+            min_sum_hessian_in_leaf=weight.sum() / 50,
             feature_fraction=0.6,
             seed=seed,
         )
@@ -87,7 +93,7 @@ def learn_trees(rows: Residuals, held_out: np.ndarray, seed: int) -> Forest:
         forests.append(trees)
         loadings.append(loading[:, None] * trees.loadings)
     return Forest(
-        np.vstack([trees.columns for trees in forests]),
+        np.vstack([columns[trees.columns] for trees in forests]),
         np.vstack([trees.thresholds for trees in forests]),
         np.vstack([trees.answers for trees in forests]),
         np.hstack(loadings).astype(np.float32),

@@ -1,5 +1,6 @@
 """Is personalising worth it? Judged on users whom neither training nor model selection saw."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import Any
 
@@ -33,14 +34,14 @@ def judge(
 ) -> tuple[Policy, dict[str, Any], dict[str, Any]]:
     """The policy that the evidence supports, the verdict, and the values behind it.
 
-    The alternative to personalising is the best arm that is shown to beat control, or control.
-    Personalising must beat both it and control with 95% intervals above zero, and be ahead of
-    every other single arm.
+    Personalising must beat every single arm, control included. Otherwise everyone gets the best
+    arm that is shown to beat control, or control.
     """
     arms, scores = held_out.arms, doubly_robust(held_out, outcomes)
     values = net_values(personal, outcomes, scores)
     singles = [net_values(replace(personal, arm=arm), outcomes, scores) for arm in range(len(arms))]
     leads = [estimate(values - single, held_out.cluster) for single in singles]
+    doubt = _doubt(held_out, outcomes, personal, [values - single for single in singles])
 
     net = np.array([0, *(effect.value for effect in effects)]) - personal.hurdles
     # With several arms, one would often look good by luck: Bonferroni's correction.
@@ -50,13 +51,12 @@ def judge(
     shares = np.bincount(personal.choose(outcomes), minlength=len(arms)) / len(held_out)
 
     policy = replace(personal, arm=proven)
-    if min(leads[0].low, leads[proven].low, *(lead.value for lead in leads)) > 0:
+    if doubt < 0.05 and min(lead.value for lead in leads) > 0:
         policy, kind = personal, "personalise"
-        sentence = f"Personalise: it gains {_told(leads[0])} per user over control"
-        sentence += (
-            f", and {_told(leads[proven])} over {arms[proven]} for everyone."
-            if proven
-            else ", and no single arm is shown to beat control."
+        beside = f" and {_told(leads[best])} over {arms[best]}" if best else ""
+        sentence = (
+            f"Personalise: no single arm is best for everyone (p = {doubt:.2g}), and choosing for "
+            f"each user gains {_told(leads[0])} per user over {arms[0]}{beside}."
         )
     elif proven:
         cap, kind = personal.caps[proven], "single"
@@ -85,9 +85,33 @@ def judge(
         "over_control": leads[0].json,
         "over_best_single": leads[best].json,
         "best_single": arms[best],
+        "p_one_arm_is_best": doubt,
         "shares": dict(zip(arms, shares.tolist(), strict=True)),
     }
     return policy, verdict, figures
+
+
+def _doubt(held_out: Trial, outcomes: np.ndarray, policy: Policy, leads: list[np.ndarray]) -> float:
+    """The p-value of "some one arm is best for everyone": the largest of the arms' own.
+
+    If an arm is best for everyone, the policy cannot lead it under any weighting of users by their
+    features. So beside the plain mean, a far sharper one is tested, which counts a user by how
+    much they are predicted to gain and how quiet their outcome is. Under caps the single arm goes
+    to a random share, and only the plain mean is fair to it.
+    """
+    level = held_out.shares @ outcomes
+    decile = np.searchsorted(np.quantile(level, np.arange(1, 10) / 10), level)
+    squares = (held_out.outcome - level) ** 2
+    noise = (np.bincount(decile, squares) / np.bincount(decile).clip(1))[
+        decile
+    ] + squares.mean() / 20
+    gains = outcomes - np.array(policy.hurdles)[:, None]
+    sharp = np.ones_like(gains) if policy.capped else (gains.max(axis=0) - gains) / (noise + 1e-300)
+    doubts = [
+        2 * min(estimate(lead * weight, held_out.cluster).p_positive for weight in (1, weights))
+        for lead, weights in zip(leads, sharp, strict=True)
+    ]
+    return min(max(doubts), 1.0)
 
 
 def _told(figure: Estimate) -> str:
@@ -130,3 +154,21 @@ def drivers(model: Predictor, held_out: Trial) -> list[dict[str, Any]]:
     total = sum(moved.values())
     ranked = sorted(moved, key=lambda name: -moved[name])
     return [{"feature": name, "share": moved[name] / total} for name in ranked if moved[name] > 0]
+
+
+def profiles(held_out: Trial, chosen: np.ndarray, names: list[str]) -> dict[str, Any]:
+    """The users whom a policy gives each arm: a number's mean, or a category's commonest value."""
+
+    def typical(values: np.ndarray) -> float | str | None:
+        if values.dtype == object:
+            value, count = Counter(values).most_common(1)[0]
+            return f"{value or 'missing'} ({count / len(values):.0%})"
+        known = values[np.isfinite(values)]
+        return float(known.mean(dtype=float)) if len(known) else None
+
+    return {
+        held_out.arms[arm]: {
+            name: typical(held_out.features[name][chosen == arm]) for name in names
+        }
+        for arm in np.unique(chosen)
+    }
