@@ -91,7 +91,7 @@ def _plan(lake: Lake, config: Config, days: Days) -> tuple[Refits, list[Slot]]:
             raise UserError(f"align needs train_behavior for {slot.refit}: run that first")
         population = "candidates" if config.candidates else "views"
         fresh = span.since(days.first) if is_stored else span
-        refits[slot.refit] = Refit(artifact, config.alignment, population, fresh)
+        refits[slot.refit] = Refit(artifact, config.alignment, population, lake.first_day, fresh)
     if reusable and earlier:
         _restore(lake, refits[earlier.first], earlier)
     return refits, scored

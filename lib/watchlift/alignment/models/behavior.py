@@ -29,6 +29,9 @@ _SETTINGS = {
 }
 _MAX_LEVELS = 250
 
+Levels = Mapping[str, Sequence[str] | None]
+"""The model's inputs, each with its categories if it is text."""
+
 
 def fit(
     views: Columns, inputs: Sequence[str], signals: Sequence[str], trees: int
@@ -37,25 +40,28 @@ def fit(
     watched = views["watch_time"]
     if not len(watched):
         return {}, {}
-    meta = {
-        "inputs": {n: _levels(views[n]) if views[n].dtype == object else None for n in inputs},
-        "usual": _usual_watch_time(views["duration"], watched),
-    }
-    matrix = _matrix(views, meta["inputs"])
-    categories = [i for i, levels in enumerate(meta["inputs"].values()) if levels is not None]
-    files = {}
+    levels = input_levels(views, inputs)
+    usual = _usual_watch_time(views["duration"], watched)
+    matrix, files = input_matrix(views, levels), {}
     for signal in signals:
         if signal == "watch_time":
             # As a multiple of what is usual for the duration, every view has about the same noise,
             # and the trees need not spend their splits on duration. The cap is for players left on.
-            relative = watched / _scale(views["duration"], meta["usual"])
+            relative = watched / _scale(views["duration"], usual)
             label, objective = np.minimum(relative, np.quantile(relative, 0.999)), "l2"
         else:
-            label, objective = views[f"_did_{signal}"].astype(np.float32), "binary"
-        rows = lightgbm.Dataset(matrix, label, categorical_feature=categories)
-        booster = lightgbm.train({**_SETTINGS, "objective": objective}, rows, trees)
+            label, objective = views[f"_did_{signal}"], "binary"
+        booster = boost(matrix, levels, label, objective, trees)
         files[f"{signal}.txt"] = booster.model_to_string().encode()
-    return files, meta
+    return files, {"inputs": levels, "usual": usual}
+
+
+def boost(
+    matrix: np.ndarray, levels: Levels, label: np.ndarray, objective: str, trees: int
+) -> lightgbm.Booster:
+    categories = [place for place, values in enumerate(levels.values()) if values is not None]
+    rows = lightgbm.Dataset(matrix, label, categorical_feature=categories)
+    return lightgbm.train({**_SETTINGS, "objective": objective}, rows, trees)
 
 
 def predictor(signals: Sequence[str], artifact: Artifact) -> Callable[[Columns], Columns]:
@@ -66,7 +72,7 @@ def predictor(signals: Sequence[str], artifact: Artifact) -> Callable[[Columns],
     boosters = {s: lightgbm.Booster(model_str=artifact.files[f"{s}.txt"].decode()) for s in signals}
 
     def predict(rows: Columns) -> Columns:
-        matrix = _matrix(rows, meta["inputs"])
+        matrix = input_matrix(rows, meta["inputs"])
         x = {f"x_{s}": np.asarray(booster.predict(matrix)) for s, booster in boosters.items()}
         if "watch_time" in boosters:
             x["x_watch_time"] = x["x_watch_time"].clip(1e-3) * _scale(
@@ -77,12 +83,17 @@ def predictor(signals: Sequence[str], artifact: Artifact) -> Callable[[Columns],
     return predict
 
 
-def _levels(values: np.ndarray) -> list[str]:
-    counts = Counter(value for value in values.tolist() if value is not None)
-    return sorted(counts, key=lambda value: (-counts[value], value))[:_MAX_LEVELS]
+def input_levels(views: Columns, inputs: Sequence[str]) -> Levels:
+    def commonest(values: np.ndarray) -> list[str]:
+        counts = Counter(value for value in values.tolist() if value is not None)
+        return sorted(counts, key=lambda value: (-counts[value], value))[:_MAX_LEVELS]
+
+    return {
+        name: commonest(views[name]) if views[name].dtype == object else None for name in inputs
+    }
 
 
-def _matrix(rows: Columns, inputs: Mapping[str, Sequence[str] | None]) -> np.ndarray:
+def input_matrix(rows: Columns, inputs: Levels) -> np.ndarray:
     columns = [
         rows[name] if levels is None else Category(name, levels).codes(rows[name])
         for name, levels in inputs.items()

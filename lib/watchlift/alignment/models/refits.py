@@ -6,7 +6,7 @@ never meet: a new refit summarises its whole first window again.
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from datetime import date
+from datetime import date, timedelta
 from functools import cached_property
 from typing import NamedTuple
 
@@ -45,6 +45,7 @@ class Refit:
     artifact: Artifact
     alignment: Alignment
     population: str
+    first_day: date
     fresh: Days
     """The days to summarise from their rows. The summaries of earlier ones were stored."""
     summaries: dict[tuple[int, date], dict[Model, Summary]] = field(
@@ -84,16 +85,30 @@ class Refit:
         return served.warmed_up_by(self.map(day, steps)) if self.warming_up(day) else served
 
     def table_date(self, day: date) -> date:
-        return max(Days.of(day).shift(-1).first, self.day)
+        return max(day - timedelta(1), self.day)
 
     def warming_up(self, day: date) -> set[Model]:
         """The models that predict on `day` and have no earlier table, so must use that day's."""
         return set(self.summaries[0, day]) - set(self._window(0, self.table_date(day)))
 
     def _window(self, step: int, day: date) -> dict[Model, list[Summary]]:
+        """The daily summaries behind each model's table of `day`."""
+        whole = Days.of(day).back(self.alignment.window - 1)
+        window = self._daily(step, whole)
+        # In a young warehouse, our model's earliest predictions rest on far less history than
+        # tomorrow's will, and are distributed differently. They are left out if they can be spared.
+        mature = whole.since(self.first_day + timedelta(((day - self.first_day).days + 2) // 2))
+        for model, daily in self._daily(step, mature).items():
+            enough = 2 * self.alignment.min_rows * max(len(one.rows) for one in daily)
+            is_ours = model[0] in self.alignment.trained_signals
+            if is_ours and sum(one.rows.sum() for one in daily) >= enough:
+                window[model] = daily
+        return window
+
+    def _daily(self, step: int, days: Days) -> dict[Model, list[Summary]]:
         by_model = defaultdict(list)
-        for earlier in Days.of(day).back(self.alignment.window - 1):
-            for model, summary in self.summaries[step, earlier].items():
+        for day in days:
+            for model, summary in self.summaries[step, day].items():
                 by_model[model].append(summary)
         return by_model
 
