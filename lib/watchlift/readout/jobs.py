@@ -20,7 +20,7 @@ from watchlift.readout.models.inference import results
 from watchlift.readout.models.moments import COUNTS, Arm, moments_kernel
 from watchlift.readout.tables import RATIOS, READOUTS
 from watchlift.uplift.frames.trial import assignments
-from watchlift.uplift.models.reading import MAX_ARMS
+from watchlift.uplift.models.reading import MOST_ARMS
 
 log = logging.getLogger(__name__)
 
@@ -87,12 +87,12 @@ def _assignments(lake: Lake, test: Experiment, days: Days) -> DataFrame:
 
 
 def _surveyed(assigned: DataFrame, test: Experiment, last: date) -> list[Row]:
-    found = frames.survey(assigned).limit(MAX_ARMS + 1).collect()
+    found = frames.survey(assigned).limit(MOST_ARMS + 1).collect()
     names, count = sorted(str(arm.arm) for arm in found), sum(arm.assignments for arm in found)
     if not found:
         problem = f"no assignment falls in the days asked for, which end on {last}"
-    elif len(found) > MAX_ARMS:
-        problem = f"there are more than {MAX_ARMS} arms; is `arm` the right column?"
+    elif len(found) > MOST_ARMS:
+        problem = f"there are more than {MOST_ARMS} arms; is `arm` the right column?"
     elif bad := sum(arm.unreadable for arm in found):
         problem = f"{bad:,} assignments have no readable user_id, arm or assigned_at; correct them"
     elif test.control not in names or len(names) < 2:
