@@ -34,7 +34,7 @@ def config_for(folder, events=None, **settings):
 
 def stored(config, table):
     """A table through delta-rs, in a fixed order."""
-    rows = DeltaTable(f"{config.warehouse}/{table}").to_pyarrow_table()
+    rows = DeltaTable(f"{config.warehouse}/{table}").to_pyarrow_dataset().to_table()
     flat = [field.name for field in rows.schema if not pa.types.is_nested(field.type)]
     return rows.sort_by([(name, "ascending") for name in flat]).to_pandas(integer_object_nulls=True)
 

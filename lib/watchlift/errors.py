@@ -10,6 +10,7 @@ class UserError(Exception):
 class DayFailed(UserError):
     """One day of a range is unusable. The job has written the days before it, and they are kept."""
 
-    def __init__(self, day: date, message: str) -> None:
-        super().__init__(f"{day}: {message}")
+    def __init__(self, day: date, cause: str) -> None:
+        super().__init__(f"{day}: {cause}")
         self.day = day
+        self.cause = cause

@@ -2,7 +2,6 @@ from datetime import date, timedelta
 
 import numpy as np
 import pandas as pd
-import pytest
 
 from tests.features import reference
 from tests.support import config_for, stored
@@ -35,26 +34,36 @@ def awkward_log(user_ids):
     return log[(days >= DAYS.first) & (days != EMPTY)]
 
 
-@pytest.mark.parametrize(
-    "user_ids",
-    [[2**53 + n for n in range(8)], ["007", "7", "用户", "a'b", "1e3", "x y"]],
-    ids=["ids past 2^53", "string ids"],
-)
-def test_features_and_labels_equal_the_reference_on_edge_cases(run_jobs, tmp_path, user_ids):
-    log = awkward_log(user_ids)
-    log.to_parquet(tmp_path / "log.parquet", index=False)
-    config = config_for(tmp_path, {"actions": {"like": "like"}}, timezone=ZONE)
+def check_against_reference(run_jobs, folder, log, *stretches):
+    """Build the features of each stretch of days in turn, and return them all."""
+    log.to_parquet(folder / "log.parquet", index=False)
+    no_video_features = {"signals": {"watch_time": {"prediction": "duration"}}}
+    actions = {"actions": {"like": "like"}}
+    config = config_for(folder, actions, timezone=ZONE, alignment=no_video_features)
     run_jobs(config, DAYS, "ingest", "labels")
-    # From nothing, with no stored sums; then from the windows of the day before.
-    run_jobs(config, Days(date(2024, 3, 9), date(2024, 3, 11)), "features")
-    run_jobs(config, Days(EMPTY, DAYS.last), "features")
+    for days in stretches:
+        run_jobs(config, days, "features")
 
     views, features = reference.events(log, config), stored(config, "user_features")
-    reference.assert_features_match(features, views, config, Days(date(2024, 3, 9), DAYS.last))
+    reference.assert_features_match(features, views, config, Days(stretches[0].first, DAYS.last))
     reference.assert_labels_match(stored(config, "request_labels"), views, config)
+    return features
+
+
+def test_features_and_labels_equal_the_reference_on_edge_cases(run_jobs, tmp_path):
+    log = awkward_log([2**53 + n for n in range(8)])
+    # First from nothing, with no stored sums; then from the windows of the day before.
+    stretches = Days(date(2024, 3, 9), date(2024, 3, 11)), Days(EMPTY, DAYS.last)
+    features = check_against_reference(run_jobs, tmp_path, log, *stretches)
     assert EMPTY in set(features.date)
-    gone = features[features.user_id == user_ids[0]].date.max()
-    assert gone == DAYS.first + timedelta(2 + 29)
+    assert features[features.user_id == 2**53].date.max() == DAYS.first + timedelta(2 + 29)
+
+
+def test_string_ids_stay_apart(run_jobs, tmp_path):
+    log = awkward_log(["gone", "007", "7", "用户", "a'b", "1e3", "x y"])
+    log = log[log.event_time > pd.Timestamp(EMPTY, tz=ZONE)]
+    features = check_against_reference(run_jobs, tmp_path, log, Days.of(DAYS.last))
+    assert features.user_id.nunique() == 6
 
 
 def test_features_and_labels_equal_the_reference_on_kuairand(kuairand):

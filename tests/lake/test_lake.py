@@ -15,7 +15,7 @@ COUNTS = Table("counts", "Counts.", [Column("n", "BIGINT", "A count.")], key=("n
 
 @pytest.mark.parametrize("through_spark", [False, True])
 def test_a_write_replaces_exactly_its_days(spark, tmp_path, through_spark):
-    lake = Lake(config_for(tmp_path / "a [b] 'c' 100%"))
+    lake = Lake(config_for(tmp_path / "a {b} 'c' 100%"))
 
     def replace(days, *rows):
         if through_spark:

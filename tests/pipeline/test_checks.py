@@ -1,6 +1,7 @@
 import json
 from datetime import timedelta
 
+import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
@@ -16,12 +17,12 @@ def test_each_check_fires_and_a_blocked_day_is_not_served(platform, run_jobs, tm
     config, last = copy_of(platform, tmp_path), platform.days.last
     before = rollback(Lake(config), str(last - timedelta(1)))
     events = DeltaTable(f"{config.warehouse}/events")
-    some = events.to_pyarrow_table(filters=[("date", "=", last)])[:50].to_pandas()
+    some = stored(config, "events").query("date == @last").head(50).copy()
     some["duration"], some["watch_time"] = float("nan"), [-1.0] + [5000.0] * 49
     twice = some.iloc[[*range(50), 0]].reset_index(drop=True)
     write_deltalake(events, twice, mode="overwrite", predicate=f"date = '{last}'")
     bad = {"date": [last], "user_id": ["1"], "reason": ["bad"], "raw": ["{}"]}
-    write_deltalake(f"{config.warehouse}/rejected_events", type(some)(bad), mode="append")
+    write_deltalake(f"{config.warehouse}/rejected_events", pa.table(bad), mode="append")
 
     strict = config.model_copy(update={"checks": Checks(drift=Limit(block=1))})
     with pytest.raises(UserError, match=f"{last} not published.*51 events, where"):

@@ -23,7 +23,7 @@ def test_every_job_completes_and_delta_rs_reads_every_table(platform):
         assert delta.protocol().min_reader_version == 1
         assert delta.metadata().partition_columns == ["date"]
         assert all(field.metadata["comment"] for field in delta.schema().fields), table.name
-        rows = delta.to_pyarrow_table().num_rows
+        rows = delta.to_pyarrow_dataset().to_table().num_rows
         assert rows == sum(platform.lake.rows(table).values())
         assert rows or table.name == "rejected_events"
 

@@ -116,7 +116,7 @@ def with_undated_rows(rows: DataFrame, everything: DataFrame, days: Days) -> Dat
         .groupBy("_file")
         .agg(F.percentile(F.unix_date("date"), shares).alias("_days"))
     )
-    drawn = F.col("_days")[F.pmod(F.xxhash64(F.to_json("_raw")), F.lit(100)).cast("int")]
+    drawn = F.col("_days")[F.pmod(F.xxhash64(_raw_json()), F.lit(100)).cast("int")]
     filed_under = F.when(
         F.col("_days").isNull(), F.sequence(F.lit(days.first), F.lit(days.last))
     ).otherwise(F.array(F.date_from_unix_date(drawn.cast("int"))))
@@ -125,12 +125,16 @@ def with_undated_rows(rows: DataFrame, everything: DataFrame, days: Days) -> Dat
     return rows.where(F.col("date").isNotNull()).unionByName(filed)
 
 
+def _raw_json() -> Column:
+    return F.to_json("_raw", {"timeZone": "UTC"})
+
+
 def rejected(rows: DataFrame) -> DataFrame:
     return rows.where(F.col("_reason").isNotNull()).select(
         "date",
         F.regexp_replace(parsing.text(F.col("_raw.user_id")), r"\.0+$", "").alias("user_id"),
         F.col("_reason").alias("reason"),
-        F.to_json("_raw", {"timeZone": "UTC"}).alias("raw"),
+        _raw_json().alias("raw"),
     )
 
 

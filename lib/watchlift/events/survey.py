@@ -1,5 +1,6 @@
 """One pass over the log that says, before anything is written, whether each day is fit to store."""
 
+import json
 import math
 from dataclasses import dataclass
 from datetime import date
@@ -80,9 +81,8 @@ def explain_rejections(rows: DataFrame, source: Events) -> str:
     finding = f"in {count:,} of them {reason}"
     if reason != "event_time is not a plausible time":
         return f"{finding}, as in {example[:300]}"
-    undated = rows.where(F.col("_reason") == reason).select(F.col("_raw.event_time").cast("string"))
-    spelled = undated.agg(F.max("event_time")).collect()[0][0]
-    return f"{finding}, such as {spelled!r}: {time_hint(spelled, source)}"
+    spelled = json.loads(example)["event_time"]
+    return f"{finding}, such as {spelled!r}: {time_hint(str(spelled), source)}"
 
 
 def time_hint(spelled: str, source: Events) -> str:

@@ -94,7 +94,8 @@ def _gather(
     eve_keys, eves = [], []
     for batch in batches:
         is_sum = ~np.isnat(batch["date"])
-        parts.append({name: batch[name][is_sum] for name in ("key", "date", "bucket", *measures)})
+        rows = slice(None) if is_sum.all() else is_sum  # a slice copies nothing
+        parts.append({name: batch[name][rows] for name in ("key", "date", "bucket", *measures)})
         if not is_sum.all():
             eve = batch["eve"][~is_sum]
             eves.append(eve if eve.ndim == 2 else np.stack(eve))

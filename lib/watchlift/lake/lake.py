@@ -215,7 +215,8 @@ class Lake:
             yield
         except DayFailed as failure:
             self._record(work, days.before(failure.day))
-            self.ledger.begin(job.name, [failure.day], error=str(failure).partition(": ")[2])
+            if not self.ledger.finished(job.name, failure.day):  # else it stands, untouched
+                self.ledger.begin(job.name, [failure.day], error=failure.cause)
             raise
         else:
             self._record(work, days)
