@@ -35,7 +35,8 @@ COLUMNS = {
 }
 ODD_VALUE = '\'); -- `{}` "é" %s <b>'
 # Small inputs never repay the optimising compiler.
-QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseSerialGC"
+QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=512m -XX:+UseParallelGC"
+LITTLE_DATA = {"spark.sql.codegen.wholeStage": "false", "spark.sql.adaptive.enabled": "false"}
 
 
 def odd_platform(folder):

@@ -11,6 +11,7 @@ from datetime import UTC, datetime, time, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -20,6 +21,7 @@ from tests.support import all_tables, assert_same_tables
 from tests.system import rig
 from watchlift.config import load
 from watchlift.days import Days
+from watchlift.lake.session import delta_jars
 
 pytestmark = pytest.mark.system
 
@@ -57,15 +59,36 @@ def write_platform(folder):
         "events": {"path": "log.parquet"},
         "alignment": {"signals": {"watch_time": {"prediction": "predicted"}}},
         "schedule": {"hour": 0, "retries": 0, "late_days": 0},
+        "spark": {
+            **rig.LITTLE_DATA,
+            # The class path of `watchlift run`, so that its class archive serves every task.
+            "spark.driver.extraClassPath": os.pathsep.join(map(str, delta_jars())),
+        },
     }
     (folder / "pipeline.yaml").write_text(yaml.safe_dump(settings))
     return days
 
 
-def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(run_jobs, tmp_path):
+def run_directly(folder, days, archive):
+    """`watchlift run`, whose JVM leaves its classes in an archive that halves a later start."""
+    settings = yaml.safe_load((folder / "pipeline.yaml").read_text())
+    config_file, log = folder / "direct.yaml", folder / "direct.log"
+    config_file.write_text(yaml.safe_dump(settings | {"warehouse": "direct"}))
+    command = ["watchlift", "run", "--config", config_file, *rig.span(days)]
+    options = f"{rig.QUICK_JVM} -XX:ArchiveClassesAtExit={archive} -Xlog:disable"
+    with rig.running(command, log, JAVA_TOOL_OPTIONS=options) as driver:
+        rig.wait_for((folder / "direct/_ledger").exists, driver, log)
+        jvm = psutil.Process(driver.pid).children()
+        assert driver.wait() == 0, log.read_text()
+        psutil.wait_procs(jvm, timeout=120)
+    return load(config_file)
+
+
+def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(tmp_path):
     folder, home, log = tmp_path / (rig.ODD_FOLDER + "{{ x }}"), tmp_path / "home", tmp_path / "log"
     days, config_file = write_platform(folder), folder / "pipeline.yaml"
     env = {**ENVIRONMENTS, "AIRFLOW_HOME": str(home), "AIRFLOW__API__PORT": str(rig.free_port())}
+    env["AIRFLOW__DAG_PROCESSOR__MIN_FILE_PROCESS_INTERVAL"] = "3600"
 
     def airflow(*arguments):
         subprocess.run([SCRIPT, config_file, *arguments], env=os.environ | env, check=True)
@@ -78,10 +101,10 @@ def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(run_jobs,
         runs = dict(select("SELECT run_type, state FROM dag_run"))
         return ("failed" in runs.values() or runs.get("scheduled") == "success") and runs
 
-    config = load(config_file)
-    direct = config.model_copy(update={"warehouse": str(folder / "direct")})
+    archive = tmp_path / "classes.jsa"
+    env["JAVA_TOOL_OPTIONS"] = f"{rig.QUICK_JVM} -XX:SharedArchiveFile={archive} -Xlog:disable"
     with rig.running([SCRIPT, config_file], log, **env) as server:
-        run_jobs(direct, days)
+        direct = run_directly(folder, days, archive)
         rig.wait_for(lambda: "Airflow is starting" in log.read_text(), server, log)
         airflow("dags", "trigger", "watchlift_daily", "-c", json.dumps({"day": str(days.first)}))
         airflow("dags", "unpause", "watchlift_daily")
@@ -99,4 +122,4 @@ def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(run_jobs,
     }
     announced = [json.loads(extra)["date"] for (extra,) in select("SELECT extra FROM asset_event")]
     assert announced == list(map(str, days))
-    assert_same_tables(all_tables(config), all_tables(direct))
+    assert_same_tables(all_tables(load(config_file)), all_tables(direct))
