@@ -17,7 +17,9 @@ from watchlift.errors import UserError
 from watchlift.events.tables import EVENTS
 from watchlift.lake.files import Files
 from watchlift.lake.lake import Lake
+from watchlift.plan import JOBS
 from watchlift.publishing import registry
+from watchlift.publishing.jobs import publish
 from watchlift.publishing.tables import SERVED_SCORES
 from watchlift.serving import Bundle, Server
 from watchlift.uplift.tables import UPLIFT_SCORES
@@ -91,8 +93,8 @@ def test_a_publish_that_dies_shows_no_half_and_old_scores_outlast_rerun_and_vacu
 
     monkeypatch.setattr(Files, "write", write_or_die)
     while deaths:
-        with pytest.raises(KeyboardInterrupt):
-            run_jobs(config, Days.of(day), "publish")
+        with pytest.raises(KeyboardInterrupt), lake.running(JOBS["publish"], Days.of(day)):
+            publish(lake, config, Days.of(day))
         assert read_as_a_ranker(lake) == before
     run_jobs(config, Days.of(day), "publish")
 
@@ -102,6 +104,19 @@ def test_a_publish_that_dies_shows_no_half_and_old_scores_outlast_rerun_and_vacu
     assert read_as_a_ranker(lake) != before
     assert [one.revision for one in registry.publications(lake) if one.date == day] == [1, 2]
     assert registry.rollback(lake).bundle == read_as_a_ranker(lake) == before
+
+
+def test_alignment_alone_is_published(platform, copy):
+    lake, days = (
+        Lake(load(copy).model_copy(update={"experiment": None})),
+        Days.of(platform.days.last),
+    )
+    with lake.running(JOBS["publish"], days):
+        publish(lake, lake.config, days)
+    bundle = Server(lake.config.warehouse).bundle
+    assert bundle.alignment and not (bundle.fic or bundle.scores_id)
+    with pytest.raises(UserError, match="no experiment"):
+        bundle.decide(1, 1_741_000_000_000_000, None)
 
 
 def test_rollback_needs_no_java_and_refuses_what_cannot_be_served(copy):

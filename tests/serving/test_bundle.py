@@ -78,6 +78,7 @@ def test_only_eligible_users_are_held_and_their_decisions_are_assignments(networ
         ),
         (lambda asked: asked["views"].pop("like"), "lacks 'like'"),
         (lambda asked: asked["views"].update(duration=[30]), "differ in length"),
+        (lambda asked: asked["views"].update(duration=["long"] * 50), "cannot read"),
         (lambda asked: asked.pop("context"), "lacks 'tab'"),
     ],
 )

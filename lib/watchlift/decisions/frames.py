@@ -190,7 +190,7 @@ def _with_views(asked: DataFrame, events: DataFrame, config: Config) -> DataFram
 
 
 def _theirs(name: str) -> Column:
-    return F.col(name).cast("string").alias(THEIRS + name)
+    return F.nullif(F.col(name).cast("string"), F.lit("NaN")).alias(THEIRS + name)
 
 
 def _habit_columns(config: Config) -> dict[str, Column]:

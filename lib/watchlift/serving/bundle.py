@@ -111,7 +111,9 @@ class Bundle:
         """
         rule = self.rule
         if rule is None:
-            raise UserError(f"bundle {self.id} has no uplift scores yet: serve control")
+            raise UserError(
+                f"bundle {self.id} is from a config with no experiment, so it has no arms"
+            )
         if scores is not None and scores["scores_id"] != self.scores_id:
             raise UserError(
                 f"these scores are {scores['scores_id']}, but bundle {self.id} needs the rows of "
@@ -174,12 +176,13 @@ def _predict(
     habit = (scores["views"], scores["long_plays"]) if scores else (nothing, nothing)
     seen, long_plays, shares = np.array([*habit, offered], np.float64)[:, None]
     try:
-        views = views or defaultdict(tuple)
+        views = defaultdict(tuple) if views is None or not len(views) else views
         started = np.asarray(views["event_time"], np.int64)
         if len(started):
             _require_microseconds("event_time", started[0])
         columns = {name: views[name] for name in encoder.view_columns}
-        if any(len(column) != len(started) for column in columns.values()):
+        columns["event_time"] = started
+        if len(set(map(len, columns.values()))) > 1:
             raise UserError("the columns of `views` differ in length")
         request = {
             "request_time": np.array([request_time], np.int64),
@@ -188,12 +191,14 @@ def _predict(
             "long_plays": long_plays,
             "candidates": shares,
         }
+        interest, mood = fic(columns, request)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"cannot read the request's views or context: {error}") from None
     except KeyError as missing:
         raise UserError(
             f"the request lacks {missing}: this bundle's FIC takes views with event_time, "
             f"{', '.join(encoder.view_columns)}, and the context {list(encoder.context)}"
         ) from None
-    interest, mood = fic(columns | {"event_time": started}, request)
     return interest.tolist()[0], mood.tolist()[0]
 
 

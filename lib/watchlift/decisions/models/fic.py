@@ -65,7 +65,7 @@ class Fitted:
 
 def fit(timeline: Columns, config: Config, day: date) -> Fitted | None:
     """Learn from the first 70% of the requests, stop by the next 15%, and test on the last 15%."""
-    if timeline["is_request"].sum() < MIN_REQUESTS:
+    if np.isfinite(spread(timeline, "r", len(config.buckets))).any(1).sum() < MIN_REQUESTS:
         return None
     encoder = fit_encoder(timeline, config)
     examples = encode(timeline, encoder)
