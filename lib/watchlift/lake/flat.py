@@ -1,5 +1,7 @@
 """Streams a flat table in CSV, Parquet or Delta as Arrow batches. Needs no JVM."""
 
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import reduce
@@ -24,7 +26,11 @@ from watchlift.lake.dialect import (
 )
 from watchlift.lake.files import locate, native_uri
 
+log = logging.getLogger(__name__)
+
 BATCH = 65_536
+LABELS = 10  # a column with so few values, such as 1, 2, 3 and 4+, may mix numbers and text
+_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _CSV_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.string())
 # Labels that would be changed by reading them as numbers.
 _CODES = {pa.int64(): r"^0[\dx]", pa.float64(): r"^(0\d+|-?\d{19,})$"}
@@ -79,12 +85,25 @@ def _csv(location: str) -> Iterator[pa.RecordBatch]:
     """Two passes, because the last row can change what type a column has."""
     paths = [path for path in data_files(location) if file_format(path)]
     fitting: dict[str, list[pa.DataType]] = {}
+    numbers: dict[str, Counter[bool]] = defaultdict(Counter)
+    odd: dict[str, str] = {}
     for batch in _text(paths):
         for name in batch.schema.names:
             distinct = batch[name].unique()
             fitting[name] = [
                 kind for kind in fitting.get(name, _CSV_TYPES) if _fits(distinct, kind)
             ]
+            if len(distinct) > LABELS:
+                cells = batch[name].filter(pc.invert(pc.is_in(batch[name], pa.array(NULLS))))
+                others = cells.filter(pc.invert(pc.match_substring_regex(cells, _NUMBER)))
+                numbers[name].update({True: len(cells) - len(others), False: len(others)})
+                odd |= {name: cell for cell in others[:1].to_pylist()}
+    for name, counts in numbers.items():
+        if fitting[name][0] == pa.string() and 0 < counts[False] < counts[True] / 9:
+            log.warning(
+                f"{name} is read as text: {counts[False]:,} of its values, such as {odd[name]!r}, "
+                "are not numbers. Correct or empty those cells if it is meant as a number"
+            )
     for batch in _text(paths):
         if set(batch.schema.names) != set(fitting):
             raise UserError(f"the files in {location} do not all have the same columns")
@@ -104,7 +123,11 @@ def _text(paths: list[str]) -> Iterator[pa.RecordBatch]:
             csv.ReadOptions(
                 skip_rows=len(dialect.above) + 1, column_names=header, block_size=2**22
             ),
-            csv.ParseOptions(delimiter=dialect.delimiter, newlines_in_values=dialect.multiline),
+            csv.ParseOptions(
+                delimiter=dialect.delimiter,
+                newlines_in_values=dialect.multiline,
+                invalid_row_handler=lambda row: "error" if row.text.strip() else "skip",
+            ),
             csv.ConvertOptions(column_types=dict.fromkeys(header, pa.string())),
         )
         for batch in reader:

@@ -97,7 +97,7 @@ def _closing_days(assigned: DataFrame, experiment: Experiment, today: date) -> d
     ).collect()
     if bad := sum(day.unreadable for day in days):
         raise UserError(
-            f"{experiment.place}: {bad:,} assignments have no readable user_id, arm or assigned_at; "
+            f"{experiment.place}: {bad:,} rows have no readable user_id, arm or assigned_at; "
             "correct them, or set experiment.time_unit or time_format"
         )
     if clashes := [day.clash for day in days if day.clash is not None]:
@@ -148,7 +148,7 @@ def _trial_rows(
 
 
 def _train(lake: Lake, experiment: Experiment, day: date, rows: int) -> None:
-    """Fit on all that had closed by `day`, and promote the model unless the current one is better."""
+    """Fit on all that had closed by `day`; promote the model unless the current one is better."""
     from watchlift.uplift.models.checks import TooFewUsers
 
     closed = lake.read(TRIAL, Days(lake.first_day, day))

@@ -83,7 +83,7 @@ def with_inputs(assigned: DataFrame, features: DataFrame, config: Config, days: 
 
 
 def sample(trial: DataFrame, share: float, seed: int) -> pa.Table:
-    """A seeded share of the clusters, on the driver, in an order that partitioning cannot change."""
+    """A seeded share of the clusters, on the driver, in the same order for any partitioning."""
     drawn = trial.where(luck(F.col("cluster"), seed) < share)
     return drawn.toArrow().sort_by([("date", "ascending"), ("user_id", "ascending")])
 

@@ -20,7 +20,7 @@ class Policy:
         return min(self.caps) < 1
 
     def gains(self, outcomes: np.ndarray, luck: np.ndarray) -> np.ndarray:
-        """What each arm is worth over control. `luck`, uniform on [0, 1), settles who wins a tie."""
+        """What each arm is worth over control. `luck`, uniform on [0, 1), settles ties."""
         gains = outcomes - outcomes[0] - np.array(self.hurdles)[:, None]
         if self.arm is not None:
             gains[1:] = np.where(np.arange(1, len(gains)) == self.arm, 1.0, -1.0)[:, None]
@@ -40,14 +40,14 @@ class Policy:
                 others = np.delete(gains - prices[:, None], arm, axis=0).max(axis=0)
                 room = int(self.caps[arm] * len(others))
                 first_left_out = -np.partition(others - gains[arm], room)[room]
-                prices[arm] = max(first_left_out, 0.0)
-            if np.array_equal(prices, before):
+                prices[arm] = max(first_left_out, 0.0) * (1 + 1e-13)  # just too dear for them
+            if np.allclose(prices, before, rtol=1e-11, atol=0):
                 break
         return prices
 
     def choose(self, outcomes: np.ndarray) -> np.ndarray:
         """Each user's arm, with the caps held exactly among these users."""
-        gains = self.gains(outcomes, np.random.default_rng(0).random(outcomes.shape[1]))
+        gains = self.gains(outcomes, np.random.default_rng(0).random((outcomes.shape[1],)))
         gains -= self.prices(gains)[:, None]
         chosen, margin = gains.argmax(axis=0), gains.max(axis=0)
         for arm, cap in enumerate(self.caps):

@@ -200,8 +200,8 @@ def _outcome(table: pa.Table, roles: Roles) -> np.ndarray:
     outcome = as_numbers(table[roles.outcome], roles.outcome)
     if unknown := np.sum(~np.isfinite(outcome)):
         raise UserError(
-            f"{roles.outcome} is empty or infinite in {unknown:,} rows: write 0 for a user who never "
-            "came back, and leave out those whose outcome window is still open"
+            f"{roles.outcome} is empty or infinite in {unknown:,} rows: write 0 for a user who "
+            "never came back, and leave out those whose outcome window is still open"
         )
     if np.ptp(outcome) == 0:
         raise UserError(

@@ -23,7 +23,7 @@ class Kind:
 
     name: str
     candidates: float
-    """How many such terms were looked at. Those that were not proposed count as having no effect."""
+    """How many such terms were looked at. Those not proposed count as having no effect."""
     expected: float
     """How many of the candidates are expected to matter."""
     conviction: float = 1.0

@@ -68,7 +68,7 @@ def judge(
     elif (harmful := np.flatnonzero(net < -margins)).size:
         kind, after = "single", " after costs and the threshold" * any(personal.hurdles)
         sentence = (
-            f"Use {arms[0]} for everyone: it beats {', '.join(arms[arm] for arm in harmful)}{after}, "
+            f"Use {arms[0]} for everyone: it beats {', '.join(arms[k] for k in harmful)}{after}, "
             "and neither another arm nor personalising is shown to do better."
         )
     else:

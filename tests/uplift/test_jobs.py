@@ -1,0 +1,136 @@
+from dataclasses import replace
+from datetime import date, timedelta
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import copy_of, stored
+from tests.uplift.trials import by_taste, fit, trial
+from watchlift.config.uplift import Bounds, Experiment
+from watchlift.days import Days
+from watchlift.errors import UserError
+from watchlift.uplift import jobs
+from watchlift.uplift.frames import scores
+from watchlift.uplift.frames.trial import assignments
+from watchlift.uplift.models import fitting
+from watchlift.uplift.models.model import Model
+
+DAY = date(2024, 3, 1)
+WEEKLY = Experiment(path="unused", control="off", outcome_days=7)
+
+
+def test_the_trial_has_everyone_with_earlier_features_and_their_windows_mean(platform):
+    window = platform.config.experiment.outcome_days
+    assigned = pd.read_parquet(platform.dir / "assignments.parquet").set_index("user_id")
+    start = assigned.assigned_at.dt.date
+    events = stored(platform.config, "events")
+    age = (pd.to_datetime(events.date) - pd.to_datetime(events.user_id.map(start))).dt.days
+    found = stored(platform.config, "trial").set_index("user_id").loc[assigned.index]
+
+    def watched(views):
+        return views.groupby("user_id").watch_time.sum().reindex(assigned.index, fill_value=0)
+
+    outcome = watched(events[age.between(0, window - 1)]) / window
+    assert (outcome == 0).any()
+    np.testing.assert_allclose(found.outcome, outcome, atol=1e-3)
+    np.testing.assert_allclose(found.watch_time_30d, watched(events[age < 0]), rtol=1e-5)
+    assert (found.date == start + timedelta(window - 1)).all()
+
+
+def test_scores_start_when_the_window_closes(platform):
+    rows, scored = (stored(platform.config, name) for name in ("trial", "uplift_scores"))
+    model = Model(platform.lake.artifact("train_cpm", platform.days.last))
+    assert scored.date.min() == rows.date.min() == model.artifact.trained_through
+    assert set(scored.model_version) == {model.artifact.version}
+    metrics = stored(platform.config, "metrics")
+    waiting = metrics[metrics.metric == "open_windows"]
+    assert len(waiting) and (waiting.date < scored.date.min()).all()
+
+
+@pytest.mark.parametrize(("effect", "cap"), [(by_taste, 1.0), (by_taste, 0.1), (lambda f: 1, 0.25)])
+def test_spark_scores_agree_with_pandas_and_hold_caps(spark, monkeypatch, effect, cap):
+    monkeypatch.setattr(scores, "PRICED", 300)
+    model, people = fit(trial(effect), caps={"on": cap}), trial(seed=1).drop(columns=["arm", "y"])
+    frame = spark.createDataFrame(people.assign(user_id=people.index, date=DAY)).repartition(3)
+    rules = {"region": ["north", "south"], "taste": Bounds(max=2)}
+    users = frame.withColumn("eligible", scores.eligibility(rules, frame.columns))
+    found = scores.scores(users, model.artifact).orderBy("user_id").toPandas()
+
+    eligible = (people.region != "east") & (people.taste <= 2)
+    expected, given = model.predict(people[eligible]), found.best_arm == "on"
+    assert found.eligible.equals(eligible) and not given[~eligible].any()
+    uplift = [by_arm["on"] for by_arm in found.uplift[eligible]]
+    np.testing.assert_allclose(uplift, expected.uplift_on, atol=1e-4)
+    assert 0.7 * np.sum(expected.best_arm == "on") < given.sum() <= cap * eligible.sum()
+    if effect is by_taste:
+        assert np.mean(found.best_arm[eligible] == expected.best_arm) > 0.96
+
+
+def test_a_user_may_return_after_their_window_but_not_change_arms_within_it(spark):
+    def closing(*rows):
+        table = [(user, arm, DAY + timedelta(day)) for user, arm, day in rows]
+        source = spark.createDataFrame(table, "user_id long, arm string, assigned_at date")
+        found = jobs._closing_days(
+            assignments(source, WEEKLY, "UTC", "bigint"), WEEKLY, date.max - timedelta(9)
+        )
+        return {(day - DAY).days: row.users for day, row in found.items()}
+
+    assert closing((1, "on", 0), (1, " on", 2), (1, "off", 9), (2, "off", 0)) == {6: 2, 15: 1}
+    with pytest.raises(UserError, match="user 1 is in two arms"):
+        closing((1, "on", 0), (1, "off", 6))
+    with pytest.raises(UserError, match="1 rows have no readable"):
+        closing((1, None, 0))
+
+
+def test_training_is_due_when_outcomes_have_grown_and_when_a_wave_ends():
+    closed = {DAY + timedelta(day): 100 for day in (*range(8), 30)}
+    due = jobs.training_days(closed, list(closed), WEEKLY)
+    assert [(day - DAY).days for day in due] == [0, 1, 2, 3, 4, 6, 7, 30]
+
+
+def test_a_new_wave_replaces_the_model_only_if_it_is_no_worse(
+    platform, run_jobs, tmp_path, monkeypatch
+):
+    config, days = copy_of(platform, tmp_path), list(platform.days)
+    features, rng = stored(config, "user_features"), np.random.default_rng(0)
+    waves = []
+    for day, users in ((days[2], 60), (days[3], 1500), (days[5], 1500), (days[6], 1500)):
+        seen = features[features.date == day - timedelta(1)][:users]
+        on = rng.random(len(seen)) < 0.5
+        effect = 0 if day == days[3] else 3
+        outcome = on * effect + rng.normal(size=len(seen))
+        waves.append(seen[["user_id"]].assign(arm=on.astype(int), assigned_at=day, score=outcome))
+    pd.concat(waves).to_parquet(tmp_path / "waves.parquet")
+    experiment = Experiment(
+        path=str(tmp_path / "waves.parquet"),
+        columns={"outcome": "score"},
+        control=0,
+        outcome_days=1,
+        model="terms",
+        refit=False,
+    )
+    judge = fitting.verdict.judge
+
+    def spoil_the_last(held_out, *rest):
+        policy, *evidence = judge(held_out, *rest)
+        return replace(policy, arm=0) if len(held_out) > 0.4 * sum(
+            map(len, waves)
+        ) - 99 else policy, *evidence
+
+    monkeypatch.setattr(fitting.verdict, "judge", spoil_the_last)
+    config = config.model_copy(update={"experiment": experiment})
+    lake = run_jobs(config, Days(days[0], days[-1]), "train_cpm")
+
+    in_force = [lake.artifact("train_cpm", day) for day in days[2:]]
+    assert [model and days.index(model.trained_through) for model in in_force] == [
+        None,
+        3,
+        3,
+        5,
+        5,
+        5,
+    ]
+    metrics = stored(config, "metrics").groupby("metric").value.agg(list)
+    assert (metrics["too_few_users"], metrics["promoted"]) == ([60], [1, 1, 0])
+    assert metrics["policy_over_incumbent"] == pytest.approx([3, -3], abs=0.6)

@@ -1,0 +1,87 @@
+import lightgbm
+import numpy as np
+import pytest
+
+from tests.uplift.trials import by_taste, fit, trial
+from watchlift.uplift import api
+from watchlift.uplift.models.shrinkage import Kind, posterior_means
+from watchlift.uplift.models.trees import forest
+
+FRESH = trial(seed=1)
+
+
+def error(model, effect):
+    return np.sqrt(np.mean((model.predict(FRESH).uplift_on - effect(FRESH)) ** 2))
+
+
+@pytest.mark.parametrize("name", ["blend", "terms", "lightgbm", "cpm-plus"])
+def test_each_model_finds_the_effect_and_survives_saving(name, tmp_path):
+    model = fit(trial(by_taste), model=name)
+    assert error(model, by_taste) < 0.45
+    assert model.meta["evaluation"]["drivers"][0]["feature"] == "taste"
+    model.save(tmp_path)
+    assert api.predict(api.load(tmp_path), FRESH).equals(model.predict(FRESH))
+
+
+@pytest.mark.parametrize(
+    "effect",
+    [
+        lambda f: 2.0 * ((f.taste > 0.3) & (f.region != "east")),
+        lambda f: 2.0 * f.age.isna(),
+        lambda f: f.taste * (f.age.fillna(44) - 44) / 15,
+        lambda f: 1.5 * np.cos(2 * f.taste),
+    ],
+    ids=["segment", "gap", "product", "wave"],
+)
+def test_effects_of_many_shapes_are_recovered(effect):
+    assert error(fit(trial(effect, users=6000)), effect) < 0.35 * np.std(effect(FRESH))
+
+
+def test_a_relative_effect_is_learned_on_the_relative_scale():
+    frame, rng = trial(users=6000), np.random.default_rng(2)
+    lift = 0.3 * (frame.arm == "on") * np.where(frame.region == "east", -1, 1)
+    model = fit(frame.assign(y=rng.gamma(5, np.exp(frame.taste) * (1 + lift))))
+    assert model.predictor.power == 1
+
+
+def test_scores_that_are_noise_shrink_to_the_average_effect():
+    assert error(fit(trial(lambda f: 0.5), model="blend"), lambda f: 0.5) < 0.12
+
+
+def test_logged_probabilities_undo_uneven_assignment():
+    def share(users):
+        return np.where(users.taste > 0, 0.8, 0.2)
+
+    frame = trial(lambda f: 1 + f.taste, users=6000, share=share)
+    model = fit(
+        frame.assign(probability=np.where(frame.arm == "on", share(frame), 1 - share(frame)))
+    )
+    assert model.meta["evaluation"]["average_effects"]["on"]["value"] == pytest.approx(1, abs=0.1)
+    assert error(model, lambda f: 1 + f.taste) < 0.25
+
+
+def test_the_same_seed_gives_the_same_model_whatever_the_order_of_users():
+    frame = trial(by_taste, users=1000).assign(user_id=np.arange(1000) + 2**60)
+    frames = [(frame, 0), (frame[::-1], 0), (frame, 1)]
+    first, reordered, reseeded = (fit(f, model="blend", seed=s).artifact.version for f, s in frames)
+    assert first == reordered != reseeded
+
+
+def test_a_forest_predicts_as_lightgbm_does():
+    codes = np.random.default_rng(0).integers(0, 128, (5, 9000), np.uint8)
+    y = np.sin(codes[0] / 9) * (codes[1] > 40) + codes[2] / 50
+    booster = lightgbm.train(
+        {"num_leaves": 8, "verbose": -1}, lightgbm.Dataset(codes.T * 1.0, y), 30
+    )
+    np.testing.assert_allclose(forest(booster)(codes)[0], booster.predict(codes.T * 1.0), atol=1e-5)
+
+
+@pytest.mark.parametrize("copies", [1, 2, 30])
+def test_copies_of_a_term_share_its_effect(copies):
+    gram, scores = (
+        np.ones((copies, copies)) + 1e-5 * np.eye(copies),
+        np.tile([9.0, -4], (copies, 1)),
+    )
+    arms = np.array([[1, 0], [-0.5, 0.87], [-0.5, -0.87]])
+    total = posterior_means(gram, scores, [Kind("copy", copies, 0.5)] * copies, arms).sum(axis=0)
+    np.testing.assert_allclose(total, [9, -4], atol=1)  # one standard error
