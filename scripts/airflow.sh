@@ -14,10 +14,11 @@ folder=$(cd "$(dirname "${1:?usage: $0 CONFIG [AIRFLOW COMMAND]}")" && pwd)
 WATCHLIFT_CONFIG=$folder/$(basename "$1")
 shift
 
+local_spark='{"conn_type": "spark", "host": "local[*]"}'
 set -a
 : "${AIRFLOW_HOME:=$folder/airflow}"
 : "${AIRFLOW__API__PORT:=8080}"
-: "${AIRFLOW_CONN_SPARK_DEFAULT:="{\"conn_type\": \"spark\", \"host\": \"local[*]\"}"}"
+: "${AIRFLOW_CONN_SPARK_DEFAULT:=$local_spark}"
 : "${AIRFLOW__CORE__PARALLELISM:=2}"
 AIRFLOW__API__HOST=127.0.0.1
 AIRFLOW__API__BASE_URL=http://127.0.0.1:$AIRFLOW__API__PORT
@@ -34,12 +35,18 @@ if (($#)); then
     exec airflow "$@"
 fi
 
-airflow db migrate
-airflow dags reserialize
+airflow db migrate >/dev/null
+airflow dags reserialize >/dev/null
 trap 'kill $(jobs -p) 2>/dev/null; wait' EXIT
 airflow api-server >"$AIRFLOW_HOME/api-server.log" 2>&1 &
 airflow dag-processor >"$AIRFLOW_HOME/dag-processor.log" 2>&1 &
+# A task that starts before the API server listens fails.
+if ! curl --silent --fail --retry 180 --retry-delay 1 --retry-connrefused \
+    --output /dev/null "$AIRFLOW__API__BASE_URL/api/v2/version"; then
+    echo "error: Airflow did not start: see $AIRFLOW_HOME/api-server.log" >&2
+    exit 1
+fi
 airflow scheduler --skip-serve-logs >"$AIRFLOW_HOME/scheduler.log" 2>&1 &
-echo "Airflow is starting at $AIRFLOW__API__BASE_URL, with its logs in $AIRFLOW_HOME."
+echo "Airflow is at $AIRFLOW__API__BASE_URL, with its logs in $AIRFLOW_HOME."
 echo "Sign in as admin; the password is in simple_auth_manager_passwords.json.generated there."
 wait

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import sqlite3
 import subprocess
 import sys
@@ -85,6 +86,7 @@ def run_directly(folder, days, archive):
 
 
 def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(tmp_path):
+    """The scheduler starts with the later day, as a backfill may, so catch_up has work to do."""
     folder, home, log = tmp_path / (rig.ODD_FOLDER + "{{ x }}"), tmp_path / "home", tmp_path / "log"
     days, config_file = write_platform(folder), folder / "pipeline.yaml"
     env = {**ENVIRONMENTS, "AIRFLOW_HOME": str(home), "AIRFLOW__API__PORT": str(rig.free_port())}
@@ -99,13 +101,13 @@ def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(tmp_path)
 
     def ended():
         runs = dict(select("SELECT run_type, state FROM dag_run"))
-        return ("failed" in runs.values() or runs.get("scheduled") == "success") and runs
+        return ("failed" in runs.values() or list(runs.values()) == ["success"] * 2) and runs
 
     archive = tmp_path / "classes.jsa"
     env["JAVA_TOOL_OPTIONS"] = f"{rig.QUICK_JVM} -XX:SharedArchiveFile={archive} -Xlog:disable"
     with rig.running([SCRIPT, config_file], log, **env) as server:
         direct = run_directly(folder, days, archive)
-        rig.wait_for(lambda: "Airflow is starting" in log.read_text(), server, log)
+        rig.wait_for(lambda: "Airflow is at" in log.read_text(), server, log)
         airflow("dags", "trigger", "watchlift_daily", "-c", json.dumps({"day": str(days.first)}))
         airflow("dags", "unpause", "watchlift_daily")
         runs = rig.wait_for(ended, server, log, every=2)
@@ -121,5 +123,8 @@ def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(tmp_path)
         *("catch_up", "announce"),
     }
     announced = [json.loads(extra)["date"] for (extra,) in select("SELECT extra FROM asset_event")]
-    assert announced == list(map(str, days))
+    assert len(announced) == 2 and max(announced) == str(days.last)
+    for kind, day in {"manual": days.first, "scheduled": days.last}.items():
+        (task_log,) = home.glob(f"**/run_id={kind}*/task_id=align/*")
+        assert re.search(rf"align +{day}: [\d,]+ rows", task_log.read_text())
     assert_same_tables(all_tables(load(config_file)), all_tables(direct))
