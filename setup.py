@@ -7,7 +7,7 @@ setup(
     python_requires=">=3.11",
     package_dir={"": "lib"},
     packages=find_packages("lib"),
-    package_data={"watchlift": ["py.typed", "**/*.html", "**/*.css", "**/*.jinja", "**/*.yaml"]},
+    package_data={"watchlift": ["py.typed", "report/templates/*"]},
     entry_points={"console_scripts": ["watchlift = watchlift.cli.main:main"]},
     install_requires=[
         # Delta's jars are built for one Spark release, so both are capped to the tested pair.

@@ -9,8 +9,6 @@ import shutil
 from datetime import timedelta
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 from deltalake import convert_to_deltalake
 from deltalake.schema import Field, Schema
 from pyspark.sql import functions as F
@@ -23,17 +21,14 @@ from watchlift.pipeline import runner
 from watchlift.simulator import simulate
 
 VIEWS_PER_USER = 10
-TRIAL_USERS = 20_000
 
 
-def steady_state(
-    folder: Path, events: int, history: int = 30, **settings: object
-) -> tuple[Config, Days]:
+def steady_state(folder: Path, events: int, history: int = 30) -> tuple[Config, Days]:
     """A warehouse with `history` days of events and features, and the next day just ingested."""
     first = simulate(folder, users=events // VIEWS_PER_USER, days=1, activity=VIEWS_PER_USER)
     days = Days(first.first, first.first + timedelta(history))
     today, past = Days.of(days.last), days.before(days.last)
-    config = _with_trial(folder, first, settings)
+    config = load(folder / "pipeline.yaml")
     lake = runner.run(config, first, ["ingest", "features"])
 
     for table, span in (("events", days), ("user_days", past)):
@@ -48,19 +43,6 @@ def steady_state(
             for day in span:
                 lake.fingerprint(day, "the first day again")
     return config, today
-
-
-def _with_trial(folder: Path, first: Days, settings: dict[str, object]) -> Config:
-    """Assign some users on the second day, with outcomes drawn around their true ones."""
-    truth = pd.read_parquet(folder / "truth/effects.parquet").head(TRIAL_USERS)
-    trial = pd.read_parquet(folder / "assignments.parquet").head(TRIAL_USERS)
-    expected = np.array([truth[f"outcome_{arm}"][user] for user, arm in enumerate(trial.arm)])
-    trial["result"] = expected * np.random.default_rng(0).gamma(10, 0.1, len(trial))
-    trial["assigned_at"] = first.shift(1).first
-    trial.to_parquet(folder / "assignments.parquet")
-    config = load(folder / "pipeline.yaml").model_dump(exclude_unset=True)
-    config["experiment"] |= {"outcome_days": 1, "columns": {"outcome": "result"}, **settings}
-    return Config.model_validate(config)
 
 
 def _repeat(table: Path, days: Days) -> None:

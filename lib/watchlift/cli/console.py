@@ -19,7 +19,7 @@ from watchlift.errors import UserError
 ConfigFile = Annotated[Path, typer.Option("--config", "-c", help="The pipeline's YAML file.")]
 
 # Without markup, brackets in a user's names stay text.
-out = Console(markup=False, highlight=False, emoji=False)
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True, soft_wrap=True)
 
 

@@ -24,6 +24,8 @@ def demo(
     """Simulate a platform, run every job on it, and print the results."""
     from watchlift.config import load
     from watchlift.pipeline import runner
+    from watchlift.readout.jobs import readout
+    from watchlift.report.pages import warehouse_report
     from watchlift.simulator import simulate
 
     span = simulate(folder, users=users, days=days)
@@ -32,9 +34,12 @@ def demo(
     quick = {"spark.driver.extraJavaOptions": _QUICK_JVM}
     lake = runner.run(config.model_copy(update={"spark": quick}), span)
 
-    last = Days.of(span.last)
+    assert config.experiment
+    readout(lake, config.experiment)
+
     _print_tables(lake)
-    _print_recovery(lake, folder, last)
+    _print_recovery(lake, folder, Days.of(span.last))
+    out.print(f"Report: {warehouse_report(lake, folder / 'report.html').absolute()}")
     out.print(f'Next: watchlift sql --config {folder / "pipeline.yaml"} "SELECT * FROM decisions"')
 
 

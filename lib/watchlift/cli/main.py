@@ -2,7 +2,7 @@
 
 import typer
 
-from watchlift.cli import demo, onboarding, pipeline, publishing, simulate, trial
+from watchlift.cli import demo, onboarding, pipeline, publishing, report, simulate, trial
 from watchlift.cli.console import reporting
 
 app = typer.Typer(
@@ -19,6 +19,9 @@ for command in (
     pipeline.run,
     pipeline.sql,
     pipeline.status,
+    report.report,
+    report.readout,
+    report.explain,
     publishing.bundles,
     publishing.rollback,
     pipeline.forget,

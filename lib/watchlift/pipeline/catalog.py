@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
     from watchlift.lake.lake import Lake
 
-_DOMAINS = ("events", "features", "alignment", "uplift", "decisions", "publishing")
+_DOMAINS = ("events", "features", "alignment", "uplift", "decisions", "publishing", "readout")
 
 
 def tables() -> dict[str, Table]:

@@ -86,6 +86,8 @@ def run_job(lake: Lake, job: plan.Job, days: Days) -> None:
         return
     guards.check_inputs(lake, job, due)
     started = time.monotonic()
+    if job.name != "maintain":
+        _ = lake.spark  # column expressions need a session, even before anything is read
     if job.name == "publish":
         _publish(lake, job, Days(due[0], due[-1]))
     else:

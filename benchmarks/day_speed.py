@@ -1,0 +1,141 @@
+"""A whole steady-state day, writes included: 10 million events and 1 million users at full size.
+
+Both sides start from the same ingested events, write the same five tables to Delta, and score
+with the same CPM. Ours also keeps the ledger and measures the day's evidence.
+"""
+
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+from pathlib import Path
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from benchmarks.alignment_speed import plain_bucket, plain_scores, plain_tables
+from benchmarks.features_speed import assert_same_features, plain_features, plain_plays
+from benchmarks.harness import Comparison, arguments, measure, report
+from benchmarks.history import steady_state
+from benchmarks.uplift_speed import paper_pair
+from watchlift import plan
+from watchlift.alignment.tables import ALIGNED_SCORES
+from watchlift.config import Config
+from watchlift.days import Days
+from watchlift.events.tables import EVENTS
+from watchlift.features.frames import model_inputs
+from watchlift.features.tables import REQUEST_LABELS, USER_FEATURES
+from watchlift.lake.lake import Lake
+from watchlift.lake.session import spark_session
+from watchlift.pipeline import runner
+from watchlift.simulator.world import ARMS
+from watchlift.uplift.tables import UPLIFT_SCORES
+
+JOBS = ("features", "labels", "align", "score_uplift")
+
+
+def plain_labels(events: DataFrame, config: Config) -> DataFrame:
+    def plays(is_long: bool) -> list:
+        kind = F.col("is_long") == is_long
+        return [F.count_if(kind & (F.col("bucket") == bucket)) for bucket in config.buckets]
+
+    long, short = plays(True), plays(False)
+    return (
+        plain_plays(events, config)
+        .groupBy("date", "user_id", "request_id")
+        .agg(
+            F.min("event_time").alias("request_time"),
+            F.array(long).cast("array<int>").alias("long_plays"),
+            F.array(short).cast("array<int>").alias("short_plays"),
+            F.array([(a + 1) / (b + 1) for a, b in zip(long, short, strict=True)]).alias("r"),
+        )
+    )
+
+
+def plain_day(lake: Lake, today: Days, score: Callable, folder: Path) -> None:
+    config, spark = lake.config, lake.spark
+    signals = config.alignment.signals
+
+    def write(name: str, frame: DataFrame) -> None:
+        writer = frame.write.format("delta").mode("overwrite").partitionBy("date")
+        writer.option("replaceWhere", f"date = '{today}'").save(str(folder / name))
+
+    def predictions(days: Days) -> DataFrame:
+        renamed = {signal.prediction: f"x_{name}" for name, signal in signals.items()}
+        views = lake.read(EVENTS, days).withColumnsRenamed(renamed)
+        return views.withColumn("decile", plain_bucket("duration", deciles))
+
+    events, factors = lake.read(EVENTS, today), ["decile", "category", "tab"]
+    features = plain_features(lake.read(EVENTS, today.back(29)), config, today.first)
+    write("user_features", features.join(spark.read.parquet(config.users.path), "user_id", "left"))
+    write("request_labels", plain_labels(events, config))
+    deciles = events.limit(100_000).approxQuantile("duration", [n / 10 for n in range(1, 10)], 1e-3)
+    tables = plain_tables(predictions(today.back(6)), factors, list(signals))
+    write("alignment_tables", tables.withColumn("date", F.lit(today.first)))
+    weights = {name: signal.weight for name, signal in signals.items()}
+    write("aligned_scores", plain_scores(predictions(today), factors, weights))
+    users = spark.read.format("delta").load(str(folder / "user_features"))
+    write("uplift_scores", score(_inputs(users, config)))
+
+
+def _inputs(features: DataFrame, config: Config) -> DataFrame:
+    inputs = (column.alias(name) for name, column in model_inputs(config).items())
+    return features.select("date", "user_id", F.lit(True).alias("eligible"), *inputs)
+
+
+def prepare(folder: Path, events: int, history: int = 30) -> tuple[Lake, Days, Callable]:
+    """Bring the models and the alignment up to yesterday. Returns the plain scoring stage too."""
+    config, today = steady_state(folder, events, history)
+    lake, yesterday = Lake(config), today.first - timedelta(1)
+    sample = _inputs(lake.read(USER_FEATURES, [yesterday]), config).limit(30_000).toPandas()
+    cpm, score = paper_pair(sample[list(model_inputs(config))], list(ARMS))
+    with lake.running(plan.JOBS["train_cpm"], today):
+        lake.save(cpm, today.first)
+    refit = plan.trained_day(lake.first_day, yesterday)
+    runner.run(config, Days(refit, yesterday).back(7), ["train_behavior"])
+    return runner.run(config, Days(refit, yesterday), ["align"]), today, score
+
+
+def assert_same_day(lake: Lake, today: Days, folder: Path) -> None:
+    def both(table) -> list[DataFrame]:
+        plain = lake.spark.read.format("delta").load(str(folder / table.name))
+        assert plain.count() == lake.rows(table)[today.first], table.name
+        return [frame.where("user_id % 100 = 0") for frame in (lake.read(table, today), plain)]
+
+    assert_same_features(*both(USER_FEATURES))
+    ours, plain = both(REQUEST_LABELS)
+    assert ours.exceptAll(plain.select(ours.columns)).isEmpty()
+    # Ours blends neighbouring buckets and uses yesterday's tables, so these agree only closely.
+    ours, plain = both(ALIGNED_SCORES)
+    pairs = ours.join(plain.select(*EVENTS.key, F.col("z_final").alias("plain")), list(EVENTS.key))
+    assert pairs.stat.corr("z_final", "plain") > 0.98
+    ours, plain = (
+        frame.select("user_id", F.col("outcome")["long"].alias(name))
+        for frame, name in zip(both(UPLIFT_SCORES), "ab", strict=True)
+    )
+    assert ours.join(plain, "user_id").agg(F.median(F.abs(F.expr("a - b")))).first()[0] < 1e-5
+
+
+def compare(spark: SparkSession, scale: float, repeats: int) -> Iterator[Comparison]:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        lake, today, score = prepare(folder, int(10_000_000 * scale))
+
+        def ours() -> None:
+            for job in JOBS:
+                took = measure(
+                    lambda job=job: runner.run(lake.config, today, [job]), 1, lambda: None
+                )
+                print(f"{job}: {took} s", file=sys.stderr)
+
+        timing = measure(ours, repeats)
+        # Ours has warmed Spark and Delta up, and the plain day takes minutes: it runs once.
+        baseline = measure(lambda: plain_day(lake, today, score, folder / "plain"), 1, lambda: None)
+        rows = lake.rows(EVENTS)[today.first], lake.rows(USER_FEATURES)[today.first]
+        assert_same_day(lake, today, folder / "plain")
+        yield Comparison("A whole day: {:,} events, {:,} users".format(*rows), 5, timing, baseline)
+
+
+if __name__ == "__main__":
+    options = arguments(__doc__)
+    report(compare(spark_session(), options.scale, options.repeats))
