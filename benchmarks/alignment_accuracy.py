@@ -104,7 +104,8 @@ def simulated(folder: Path, users: int) -> None:
     on_views, on_candidates = (base.model_copy(update={"candidates": c}) for c in (None, logged))
     runner.run(on_views, days, ["ingest"])
     print(
-        "\n| Fitted on | Applied to | Signal | Spearman with true interest | Mutual information: before, after (floor) |"
+        "\n| Fitted on | Applied to | Signal | Spearman with true interest "
+        "| Mutual information: before, after (floor) |"
     )
     print("|---|---|---|---|---|")
     for fitted_on, applied_to in (
@@ -120,7 +121,8 @@ def simulated(folder: Path, users: int) -> None:
                 )
                 truth = "{:.3f} to {:.3f}".format(*row["truth"])
                 print(
-                    f"| {names[0]} | {row['rows']:,} {names[1]} | {row['signal']} | {truth} | {bias} |"
+                    f"| {names[0]} | {row['rows']:,} {names[1]} | {row['signal']} "
+                    f"| {truth} | {bias} |"
                 )
 
 

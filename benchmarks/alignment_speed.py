@@ -204,7 +204,7 @@ def _apply(rows: DataFrame, size: int, lake: Lake, repeats: int) -> Comparison:
 
 
 def online(fitted: AlignmentMap, requests: int) -> Iterator[Comparison]:
-    """The default map, which also smooths, spreads ties and checks its input, on 1,000 candidates."""
+    """The default map, which also smooths, spreads ties and checks its input."""
     (step,) = fitted.steps
     edges, tabs = np.array(step.factors[0].edges), np.tile(np.arange(10), 20)
     cells = {"duration": np.repeat(step.factors[0].centres, 10), "tab": tabs}

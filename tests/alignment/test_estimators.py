@@ -74,7 +74,7 @@ def test_a_family_that_cannot_hold_the_signal_is_refused():
         summarise(np.ones(2, int), np.float32([-1, 2])),
         Step(estimator="parametric", family="lognormal"),
     )
-    with pytest.raises(UserError, match="like ranges from -1 to 2.*family: normal"):
+    with pytest.raises(UserError, match=r"like ranges from -1 to 2.*family: normal"):
         estimate(summary, [Category("a", ["x"])], step, 200, "like")
 
 

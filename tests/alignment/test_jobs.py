@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from benchmarks import alignment_kuairand as kuairand
 from benchmarks.alignment_accuracy import unseen_day
+from benchmarks.alignment_kuairand import LAST as LAST_THREE_DAYS
+from benchmarks.alignment_kuairand import judge, scored_views, within
 from watchlift.alignment import tables
 from watchlift.config import Config, load
 from watchlift.days import Days
@@ -192,6 +193,9 @@ def test_a_version_column_with_a_value_per_row_is_refused(run_jobs, tmp_path):
 def test_tables_fitted_on_candidates_take_the_bias_out_of_candidates(run_jobs, tmp_path):
     days = simulate(tmp_path, users=4000, days=8, seed=2, effect=False, candidates=0.3)
     config, days = load(tmp_path / "pipeline.yaml"), Days(days.first, days.shift(1).first)
+    # One day of so few users cannot fill the joint buckets of a third factor.
+    alignment = config.alignment.model_copy(update={"by": ["duration", "category"]})
+    config = config.model_copy(update={"alignment": alignment})
     lake = run_jobs(config, days, "ingest", "train_behavior", "align")
     assert set(lake.collect(tables.ALIGNMENT_TABLES, days)["population"].to_pylist()) == {
         "candidates"
@@ -202,10 +206,8 @@ def test_tables_fitted_on_candidates_take_the_bias_out_of_candidates(run_jobs, t
             assert after < max(before / 15, 3 * floor)
 
 
-def test_kuairand_loses_its_duration_bias_and_ranks_better(real_data, spark, tmp_path):
-    last = kuairand.within(
-        kuairand.scored_views(*kuairand.run(real_data, tmp_path, True)), kuairand.LAST
-    )
-    raw, aligned = (kuairand.judge(last, last[name]) for name in ("x_watch_time", "z_watch_time"))
+def test_kuairand_loses_its_duration_bias_and_ranks_better(kuairand):
+    last = within(scored_views(kuairand.lake, kuairand.config), LAST_THREE_DAYS)
+    raw, aligned = (judge(last, last[name]) for name in ("x_watch_time", "z_watch_time"))
     assert aligned["Mutual information"] <= 0.005
     assert aligned["GAUC"] >= max(0.55, raw["GAUC"] + 0.02)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.alignment_accuracy import DISTRIBUTIONS, rank_error
-from watchlift.alignment.models.summaries import POINTS, Summary, merge, summarise
+from watchlift.alignment.models.summaries import POINTS, Summary, merge, summarise, summarise_packs
 from watchlift.serving.align_grid import LEVELS
 
 
@@ -39,7 +39,10 @@ def test_a_summary_does_not_depend_on_row_order(pairs, random):
 
 @given(st.lists(rows, min_size=1, max_size=5))
 def test_small_days_merge_to_exactly_the_summary_of_the_whole(days):
-    merged, whole = merge([summary_of(day) for day in days]), summary_of(sum(days, []))
+    merged, whole = (
+        merge([summary_of(day) for day in days]),
+        summary_of([pair for day in days for pair in day]),
+    )
     for part in ("bucket", "rows", "points"):
         np.testing.assert_array_equal(getattr(merged, part), getattr(whole, part))
     scale = float(np.abs(whole.points).max())
@@ -67,3 +70,11 @@ def test_moments_and_extremes_are_exact_and_survive_storage():
     assert summary.mean[0] == pytest.approx(x.mean(dtype=float), abs=1e-8)
     assert summary.variance[0] == pytest.approx(x.astype(float).var(), rel=1e-9)
     assert summary.quantiles(np.array([0.0, 1.0])).tolist() == [[x.min(), x.max()]]
+
+
+def test_packs_give_the_summary_of_their_rows():
+    rng = np.random.default_rng(0)
+    buckets = [np.sort(rng.geometric(p, 300_000)) for p in (0.9, 0.2, 0.05)]
+    x = [rng.normal(bucket).astype(np.float32) for bucket in buckets]
+    packed = summarise_packs([(np.bincount(b), one) for b, one in zip(buckets, x, strict=True)])
+    assert packed.to_row() == summarise(np.concatenate(buckets), np.concatenate(x)).to_row()

@@ -44,7 +44,7 @@ def fit_factors(sample: Columns, step: Step, alignment: Alignment, window: int) 
         return factors
     least = alignment.min_rows * rows / window
     lost = _sparse_share(finer, sample, rows, least) - _sparse_share(factors, sample, rows, least)
-    return finer if lost < 0.02 and window >= 4 * DECILES * alignment.min_rows else factors
+    return finer if lost < 0.005 and window >= 4 * DECILES * alignment.min_rows else factors
 
 
 def _fit(name: str, values: np.ndarray, alignment: Alignment) -> Factor:

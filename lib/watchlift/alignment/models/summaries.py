@@ -8,12 +8,14 @@ moves a rank by at most 1 / (2 POINTS), and so does each merge.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 POINTS = 1000
 
+_LANE_ROWS = 200_000
 _PER_BUCKET = ("bucket", "rows", "mean", "variance")
 _SIGN = np.int32(-(2**31))
 
@@ -79,14 +81,31 @@ def summarise(bucket: np.ndarray, values: np.ndarray) -> Summary:
     return Summary(present, rows, median + shift, np.maximum(variance, 0), points)
 
 
+def summarise_packs(packs: Sequence[tuple[np.ndarray, np.ndarray]]) -> Summary:
+    """`summarise`, for packs of (each bucket's count, the values in order of bucket).
+
+    A few buckets are sorted at a time: fresh memory for a whole day costs more than the sort.
+    """
+    counts = np.zeros((len(packs), max(len(one) for one, _ in packs)), np.int32)
+    for row, (one, _) in zip(counts, packs, strict=True):
+        row[: len(one)] = one
+    starts = np.pad(counts.cumsum(axis=1), ((0, 0), (1, 0)))
+    cuts = np.unique(starts.sum(axis=0) // _LANE_ROWS, return_index=True)[1]
+    lanes = []
+    for first, end in pairwise([*cuts, counts.shape[1]]):
+        buckets = np.tile(np.arange(first, end, dtype=np.uint16), len(packs))
+        slices = zip(packs, starts[:, first].tolist(), starts[:, end].tolist(), strict=True)
+        if len(values := np.concatenate([x[start:stop] for (_, x), start, stop in slices])):
+            lanes.append(summarise(buckets.repeat(counts[:, first:end].ravel()), values))
+    return Summary(*_joined(lanes, *_PER_BUCKET, "points"))
+
+
 def merge(summaries: Sequence[Summary], coarsen: int = 1) -> Summary:
     """One summary of them all, in which every `coarsen` consecutive buckets have become one."""
     if len(summaries) == 1 and coarsen == 1:
         return summaries[0]
-    bucket, counts, means, variances, sizes, points = (
-        np.concatenate([getattr(summary, part) for summary in summaries])
-        for part in (*_PER_BUCKET, "sizes", "points")
-    )
+    bucket, counts, means, variances = _joined(summaries, *_PER_BUCKET)
+    sizes, points = _joined(summaries, "sizes", "points")
     merged, group = np.unique(bucket // coarsen, return_inverse=True)
     rows = np.bincount(group, counts).astype(np.int64)
     mean = np.bincount(group, counts * means) / rows
@@ -108,6 +127,10 @@ def merge(summaries: Sequence[Summary], coarsen: int = 1) -> Summary:
     return Summary(
         merged, rows, mean, variance, _thin(_values(keys), chosen, rows, ends - lengths, ends - 1)
     )
+
+
+def _joined(summaries: Sequence[Summary], *parts: str) -> list[np.ndarray]:
+    return [np.concatenate([getattr(summary, part) for summary in summaries]) for part in parts]
 
 
 def _ranks(rows: np.ndarray) -> np.ndarray:
