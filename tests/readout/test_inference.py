@@ -99,7 +99,7 @@ def test_intervals_cover_a_planted_lift(pool):
         arms = arm_of(sample(treated, rng, 4000)), arm_of(sample(pool, rng, 4000))
         for metric, ratio in RATIOS.items():
             lift = compare(*arms, ratio)
-            covered[metric] += lift["low"] <= truth[metric] <= lift["high"]
+            covered[metric] += bool(lift["low"] <= truth[metric] <= lift["high"])
             found[metric] += lift["low"] > 0
     print("coverage", {metric: count / repeats for metric, count in covered.items()})
     assert all(0.91 <= count / repeats <= 0.99 for count in covered.values()), covered

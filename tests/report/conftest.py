@@ -7,7 +7,7 @@ import pytest
 
 from watchlift.uplift import api
 
-MARKUP = ["<script>alert(1)</script>", "_$x^{$ & 长视频 </svg><img src=x>"]
+MARKUP = ["<script>alert(1)</script>", "_$x^{$&长视频</svg><img>"]
 
 
 @dataclass

@@ -81,9 +81,7 @@ def test_names_stay_text_and_the_file_is_repeatable(marked_up, read, tmp_path):
     assert all(
         name in page.text for name in [*marked_up.meta["arms"], "<q>y</q>", "Personalising pays"]
     )
-    assert all(
-        name in page.drawn for name in ("<script>alert(1)</script>", "_$x^{$", "<u>kind</u>")
-    )
+    assert all(name in page.drawn for name in [*marked_up.meta["arms"], "<u>kind</u>"])
 
 
 def test_the_first_day_says_why_there_is_no_evidence(platform, read, tmp_path):
@@ -127,6 +125,7 @@ def test_health_tells_of_stale_days_and_then_of_blocks(platform, copy):
     [
         (0.4, 0.025, 0.61, "Bias removed"),
         (0.025, 0.02, 0.6, "Little bias to remove"),
+        (0.4, 0.04, 0.61, "Most bias removed"),
         (0.4, 0.2, 0.61, "Some bias remains"),
         (0.4, 0.02, 0.5, "Bias removed, at a price"),
     ],
@@ -142,7 +141,7 @@ def test_the_bias_verdict_follows_the_figures(before, after, gauc, headline):
 @pytest.mark.parametrize(
     ("change", "headline", "words"),
     [
-        ({}, "Some metrics rose", "b changes Seconds watched a day by +2.00% (+1.00% to +3.00%)"),
+        ({}, "Some metrics rose", "Arm b: seconds watched a day +2.00% (+1.00% to +3.00%)"),
         ({"lift": -0.02, "low": -0.03, "high": -0.01}, "Some metrics fell", "-2.00%"),
         ({"significant": False}, "No difference found", "No arm differs from a"),
         ({"sample_ratio_p": 1e-9}, "Sample ratio mismatch", "Do not trust"),

@@ -110,7 +110,7 @@ def print_readout(rows: Sequence[dict[str, Any]]) -> None:
                     number(base["value"], 4),
                     number(row["value"], 4),
                     lift(row) + " *" * row["significant"],
-                    _shown(row["p_value"], ".3f"),
+                    _shown(row["p_value"], ".3f").replace("0.000", "<0.001"),
                     _shown(row["variance_removed"], ".0%"),
                 ]
                 for base, row in zip(summary.of(summary.control), summary.of(arm), strict=True)

@@ -63,8 +63,8 @@ class Summary:
             )
         if not any(row["p_value"] is not None for row in self.rows):
             return "There are too few users to tell the arms apart."
-        moved = [f"{arm} {told}." for arm in self.treated if (told := self._moved(arm))]
-        interim = f"So far, with the window open until {first['open_until']}: "
+        moved = [f"Arm {arm}: {told}." for arm in self.treated if (told := self._moved(arm))]
+        interim = f"These are interim results: the window is open until {first['open_until']}. "
         return interim * bool(first["open_until"]) + (
             " ".join(moved) or f"No arm differs from {self.control} by more than chance explains."
         )
@@ -75,8 +75,8 @@ class Summary:
         if not found:
             return ""
         more = len(found) - 1
-        others = f", and moves {more} other metric{'s' * (more > 1)}" * bool(more)
-        return f"changes {self.label(found[0])} by {lift(found[0])}{others}"
+        others = f", and {more} more metric{'s' * (more > 1)} moved" * bool(more)
+        return f"{self.label(found[0])} {lift(found[0])}{others}"
 
     @property
     def notes(self) -> str:

@@ -17,10 +17,10 @@ class Ratio:
 
 
 RATIOS = {
-    "watch_time": Ratio("Seconds watched a day", "watch_time", "days"),
-    "views": Ratio("Views a day", "views", "days"),
-    "active_days": Ratio("Active days", "active_days", "weight"),
-    "retention_1d": Ratio("Next-day retention", "returns_1", "chances_1", 2),
+    "watch_time": Ratio("seconds watched a day", "watch_time", "days"),
+    "views": Ratio("views a day", "views", "days"),
+    "active_days": Ratio("active days", "active_days", "weight"),
+    "retention_1d": Ratio("next-day retention", "returns_1", "chances_1", 2),
     "retention_7d": Ratio("7-day retention", "returns_7", "chances_7", 8),
     # CDUM's Eq. 9. A sum of DAU over days is a sum of active days over users.
     "enter_lt7": Ratio("Enter LT7", "active_days_7", "active", 7),

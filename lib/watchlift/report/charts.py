@@ -19,6 +19,7 @@ from matplotlib.axes import Axes
 from matplotlib.dates import DateFormatter
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from rich.cells import cell_len, set_cell_size
 
 from watchlift.report.parts import Chart
 
@@ -100,10 +101,10 @@ def bars(
 
 
 @_chart
-def qini(figure: Figure, curve: Mapping[str, Sequence[float]], colour: str) -> Colours:
+def qini(figure: Figure, shares: Sequence[float], gains: Sequence[float], colour: str) -> Colours:
     axes = figure.subplots()
-    axes.plot([0, 1], [0, curve["value"][-1]], "--", color=GREY, linewidth=1.2)
-    axes.plot(curve["share"], curve["value"], color=colour)
+    axes.plot([0, 1], [0, gains[-1]], "--", color=GREY, linewidth=1.2)
+    axes.plot(shares, gains, color=colour)
     axes.set(xlabel="users given the arm, highest score first", ylabel="gain per user")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     return {"by the model": colour, "at random": GREY}
@@ -183,7 +184,8 @@ def _listed(figure: Figure, axes: Axes, names: Sequence[str], axis: str, share: 
     """Axes with a named row for each of `names`, the first on top."""
     figure.set_figheight(0.65 + _ROW * max(len(names), 5))
     axes.set_yticks(range(len(names)), map(_short, names))
-    axes.set(ylim=(len(names) - 0.5, -0.5), xlabel=axis)
+    margin = max(0.5, 2 - len(names) / 2)  # a lone bar must not fill the chart
+    axes.set(ylim=(len(names) - 1 + margin, -margin), xlabel=axis)
     axes.grid(False, axis="y")
     axes.locator_params("x", nbins=4)
     if share:
@@ -207,8 +209,9 @@ def _short(name: str) -> str:
     """One line that leaves room for the chart. Both ends stay, as names often differ at one.
 
     >>> _short("watch_time_in_the_last_30_days_per_view")
-    'watch_time_in…ys_per_view'
+    'watch_time_in_…ys_per_view'
     """
     name = " ".join(name.split())
-    half = 13 if name.isascii() else 6  # other scripts can be twice as wide
-    return name if len(name) <= 2 * half else f"{name[:half]}…{name[2 - half :]}"
+    if cell_len(name) <= 28:
+        return name
+    return f"{set_cell_size(name, 14)}…{set_cell_size(name[::-1], 11)[::-1]}"

@@ -28,6 +28,8 @@ def explain(
     day = day or max(lake.rows(USER_FEATURES), default=lake.first_day)
     if not lake.ledger.finished("features", day):
         raise UserError(f"features has not run for {day}; the warehouse holds {lake.ledger.span}")
+    if lake.ledger.entries("features")[day].expired:
+        raise UserError(f"{day} is past retention.days, and its rows are gone")
 
     def own(table: Table, days: Days) -> list[dict[str, Any]]:
         return lake.collect(table, days, user_id=user).to_pylist(maps_as_pydicts="strict")
@@ -123,7 +125,10 @@ def _decisions(lake: Lake, decided: list[Any], labels: list[Any], limit: int) ->
     latest = sorted(timed, key=lambda pair: pair[0])[-limit:]
 
     def by_arm(values: Mapping[str, float] | None) -> str:
-        return ", ".join(f"{arm} {number(value)}" for arm, value in (values or {}).items()) or "–"
+        return (
+            ", ".join(f"{arm} {number(value)}" for arm, value in sorted((values or {}).items()))
+            or "–"
+        )
 
     zone = ZoneInfo(lake.config.timezone)
     return Grid(

@@ -20,9 +20,11 @@ GAUC_NOISE = 0.005
 
 def section(lake: Lake, days: Days, measured: Measured) -> Section:
     profiled = [day for day in lake.rows(ALIGNMENT_PROFILES) if day in days]
-    if not profiled or not measured.mean("align", "mutual_information_after"):
+    if not profiled:
         sentence = "Bias is measured from the second aligned day: the first uses its own tables."
         return Section(TITLE, "plain", "No evidence yet", sentence)
+    if not measured.mean("align", "mutual_information_after"):
+        return Section(TITLE, "plain", "Not measured", "Bias is measured for factors, not for ids.")
     profiles = lake.collect(ALIGNMENT_PROFILES, Days.of(max(profiled))).to_pylist()
     topics = [_trade(measured), *_distributions(profiles), _figures(measured)]
     return Section(TITLE, *verdict(measured), topics)
@@ -51,7 +53,8 @@ def verdict(measured: Measured) -> tuple[Tone, str, str]:
     tone: Tone = "good"
     headline = "Bias removed" if before[worst] > NEGLIGIBLE else "Little bias to remove"
     if after[left] > NEGLIGIBLE:
-        tone, headline = "warn", "Some bias remains"
+        mostly = after[left] < before[left] / 10
+        tone, headline = ("good", "Most bias removed") if mostly else ("warn", "Some bias remains")
         sentence += f" That by {left} is still {after[left]:.3f}." * (left != worst)
     raw, aligned = (measured.mean("align", f"gauc_{stage}").get(signal) for stage in STAGES)
     if raw is not None and aligned is not None:
@@ -133,7 +136,8 @@ def _figures(measured: Measured) -> Topic:
         "The figures for each signal and factor",
         "Before → after, averaged over the days. Tilt is the share of each user's top videos that "
         "would have to change bucket to match what they were offered. The floor is the mutual "
-        "information that unbiased scores would show on a sample of this size.",
+        "information that unbiased scores would show on a sample of this size; the verdict "
+        "leaves it out.",
         grid=Grid(["signal", "factor", *columns.values(), "floor"], rows),
         folded=True,
     )

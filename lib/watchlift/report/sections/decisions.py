@@ -33,8 +33,8 @@ def sections(lake: Lake, measured: Measured) -> Iterator[Section]:
         ],
     )
     sentence = (
-        f"Replaying {day}, {1 - mix.get(control, {}).get(day, 0):.0%} of requests get an arm other "
-        f"than {control}, and FIC changes {overruled[day]:.0%} of decisions."
+        f"Replaying {day:%b %d}, {1 - mix.get(control, {}).get(day, 0):.0%} of requests get "
+        f"an arm other than {control}, and FIC changes {overruled[day]:.0%} of decisions."
     )
     tone: Tone = "plain"
     headline, topics = "Requests replayed", [replay]
@@ -43,8 +43,8 @@ def sections(lake: Lake, measured: Measured) -> Iterator[Section]:
         gain = 1 - errors["fic"][trained] / (errors["running_mean"][trained] or float("inf"))
         tone, headline = ("good", "FIC beats habit") if gain > 0 else ("warn", "FIC adds nothing")
         sentence = (
-            f"FIC's error is {abs(gain):.1%} {'below' if gain > 0 else 'above'} that of the user's "
-            f"running mean. {sentence}"
+            f"FIC predicts interest with {abs(gain):.1%} {'less' if gain > 0 else 'more'} error "
+            f"than the user's running mean. {sentence}"
         )
         topics.insert(0, _errors(measured))
     yield Section("Decisions per request", tone, headline, sentence, topics)

@@ -50,7 +50,7 @@ def section(lake: Lake, days: Days, measured: Measured) -> Section:
         if tone != "bad":
             failed = first.state == "failed"
             tone, headline = ("bad", "A job failed") if failed else ("warn", "Not up to date")
-        sentence += f" {first.job} is {first.state} for {first.days}."
+        sentence += f" The job {first.job} is {first.state} for {first.days}."
         text = "The report may rest on old results for these. To redo them: watchlift run --stale"
         grid = Grid(["job", "days", "state", "why"], unfinished)
         topics.append(Topic("Days that are not complete", text, grid=grid))

@@ -18,7 +18,7 @@ def of_warehouse(lake: Lake, days: Days, measured: Measured) -> Section:
     """The model in force on the last day, or why there is none."""
     experiment = lake.config.experiment
     if not experiment:
-        sentence = "Uplift is learned from a randomised test. Add `experiment` to the config."
+        sentence = "Uplift is learned from a randomised test. The config names none."
         return Section(TITLE, "plain", "No experiment", sentence)
     if model := lake.artifact("train_cpm", days.last):
         unit = {"watch_time": "seconds watched"}.get(experiment.outcome, experiment.outcome)
@@ -58,7 +58,8 @@ def _value(meta: Meta, unit: str, colours: charts.Colours) -> Topic:
         "What each policy is worth",
         f"Gains per user in {unit}, with 95% intervals: one that crosses zero may be chance. "
         f"Personalising is judged on {evaluation['rows']:,} users whom the model had not seen"
-        f"{net}, against control and against the best single arm.",
+        f"{net}, against control and against the best single arm. The verdict rests on a sharper "
+        f"test of whether one arm is best for everyone: p = {policy['p_one_arm_is_best']:.2g}.",
         [
             charts.intervals("Personalising", leads, "gain per user"),
             charts.intervals("One arm for everyone", singles, "gain per user over control"),
@@ -69,7 +70,11 @@ def _value(meta: Meta, unit: str, colours: charts.Colours) -> Topic:
 def _who(meta: Meta, colours: charts.Colours) -> Topic:
     evaluation, single = meta["evaluation"], meta["verdict"]["arm"]
     shares = [(arm, share, colours[arm]) for arm, share in evaluation["policy"]["shares"].items()]
-    drivers = [(d["feature"], d["share"], charts.INK) for d in evaluation["drivers"][:DRIVERS]]
+    drivers = [
+        (d["feature"], d["share"], charts.INK)
+        for d in evaluation["drivers"][:DRIVERS]
+        if d["share"] >= 0.005
+    ]
     drawn = [charts.bars("Arms given by personalising", shares, "share of users", share=True)]
     if drivers:
         axis = "share of the change when shuffled"
@@ -87,7 +92,7 @@ def _who(meta: Meta, colours: charts.Colours) -> Topic:
     ]
     return Topic(
         "Who gets which arm, and why",
-        text + "The table describes the users of each arm by the features that matter most.",
+        text + "The table describes the users of each arm: a mean, or the commonest value.",
         drawn,
         Grid(["typical user of", *profiles], rows),
     )
@@ -100,7 +105,7 @@ def _rankings(meta: Meta, colours: charts.Colours) -> list[Topic]:
             "Qini curves: does the model find the users who gain?",
             "The gain from giving an arm to more and more users. A model that knows something "
             "rises above the straight line; where its curve falls, the arm does harm.",
-            [charts.qini(arm, one["qini_curve"], colours[arm]) for arm, one in arms],
+            [charts.qini(arm, *_qini(meta, arm), colours[arm]) for arm, _ in arms],
         ),
         Topic(
             "Calibration: are the predicted gains the right size?",
@@ -109,6 +114,13 @@ def _rankings(meta: Meta, colours: charts.Colours) -> list[Topic]:
             [charts.calibration(arm, one["calibration"], colours[arm]) for arm, one in arms],
         ),
     ]
+
+
+def _qini(meta: Meta, arm: str) -> tuple[list[float], list[float]]:
+    """The curve per treated user, so that it ends at the gap between the two arms' means."""
+    curve, users = meta["evaluation"]["arms"][arm]["qini_curve"], meta["users"]
+    treated = users[arm] / (users[arm] + users[meta["control"]])
+    return curve["share"], [value / treated for value in curve["value"]]
 
 
 def _figures(model: Artifact) -> Topic:
