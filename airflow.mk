@@ -13,7 +13,7 @@ demo/pipeline.yaml: | install
 
 # The demo's log ends in March 2025, so there is no yesterday to schedule: runs start by hand.
 airflow: $(AIRFLOW_VENV)/.installed demo/pipeline.yaml
-	@echo 'Trigger watchlift_daily with a day of the demo, such as 2025-03-16.'
+	@echo 'Trigger watchlift_daily with a day of the demo, such as 2025-03-12.'
 	$(ENVIRONMENTS) AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE=False \
 		AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION=False scripts/airflow.sh demo/pipeline.yaml
 

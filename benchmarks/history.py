@@ -4,19 +4,20 @@ One simulated day goes through the real `ingest` and `features`. The history is 
 under earlier dates, by hard links, so each of its days costs a reader what a real one would.
 """
 
-import os
-import shutil
+import json
 from datetime import timedelta
 from pathlib import Path
 
-from deltalake import convert_to_deltalake
-from deltalake.schema import Field, Schema
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+from deltalake.transaction import AddAction
 from pyspark.sql import functions as F
 
 from watchlift import plan
 from watchlift.config import Config, load
 from watchlift.days import Days
 from watchlift.features.tables import USER_FEATURES, window_features
+from watchlift.lake.delta import data_files
 from watchlift.pipeline import runner
 from watchlift.simulator import simulate
 
@@ -25,7 +26,7 @@ VIEWS_PER_USER = 10
 
 def steady_state(folder: Path, events: int, history: int = 30) -> tuple[Config, Days]:
     """A warehouse with `history` days of events and features, and the next day just ingested."""
-    first = simulate(folder, users=events // VIEWS_PER_USER, days=1, activity=VIEWS_PER_USER)
+    first = _one_day(folder, events)
     days = Days(first.first, first.first + timedelta(history))
     today, past = Days.of(days.last), days.before(days.last)
     config = load(folder / "pipeline.yaml")
@@ -45,16 +46,25 @@ def steady_state(folder: Path, events: int, history: int = 30) -> tuple[Config, 
     return config, today
 
 
-def _repeat(table: Path, days: Days) -> None:
-    source = table / f"date={days.first}"
-    for checksum in source.glob(".*"):
-        checksum.unlink()
-    for day in list(days)[1:]:
-        shutil.copytree(source, table / f"date={day}", copy_function=os.link)
-    shutil.rmtree(table / "_delta_log")
-    convert_to_deltalake(
-        table,
-        partition_by=Schema([Field("date", "date")]),
-        partition_strategy="hive",
-        configuration={"delta.dataSkippingNumIndexedCols": "1"},
-    )
+def _one_day(folder: Path, events: int) -> Days:
+    """Simulate a day, and deal its requests out so that every user has some: the dearest case."""
+    users = events // VIEWS_PER_USER
+    day = simulate(folder, users=users, days=1, activity=1.2 * VIEWS_PER_USER)
+    (path,) = folder.glob("logs/*/*.parquet")
+    log = pq.read_table(path, partitioning=None)[:events]
+    request = log["request_id"].combine_chunks().dictionary_encode().indices.to_numpy()
+    log = log.drop_columns("user_id").append_column("user_id", [request.astype("int64") % users])
+    pq.write_table(log, path, row_group_size=2**19)
+    return day
+
+
+def _repeat(folder: Path, days: Days) -> None:
+    table, links = DeltaTable(folder), []
+    for file in data_files(table):
+        for day in list(days)[1:]:
+            path = f"date={day}/{Path(file['path']).name}"
+            (folder / path).parent.mkdir(exist_ok=True)
+            (folder / path).hardlink_to(folder / file["path"])
+            stats = json.dumps({"numRecords": file["rows"]})
+            links.append(AddAction(path, file["bytes"], {"date": str(day)}, 0, True, stats))
+    table.create_write_transaction(links, "append", table.schema(), partition_by=["date"])

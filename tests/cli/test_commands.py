@@ -34,3 +34,5 @@ def test_sql_knows_the_tables_by_name(platform):
     assert sql("SELECT count(DISTINCT date) AS days FROM Events").split()[-1] == "8"
     with pytest.raises(UserError, match="The tables are events, "):
         sql("SELECT * FROM evnts")
+    with pytest.raises(UserError, match="DIVIDE_BY_ZERO"):
+        sql("SELECT 1 / (user_id - user_id) FROM events")

@@ -88,6 +88,8 @@ def reporting() -> Iterator[None]:
     log.setLevel(logging.INFO)
     log.addHandler(reporter)
     log.propagate = False
+    for name in ("SQLQueryContextLogger", "DataFrameQueryContextLogger"):
+        logging.getLogger(name).disabled = True  # PySpark prints each error it raises, as JSON
     try:
         yield
     except UserError as error:

@@ -72,11 +72,11 @@ def sql(
 
     settings = load(config)
     from watchlift.lake.lake import Lake
-    from watchlift.pipeline.catalog import query as run_query
+    from watchlift.pipeline.catalog import first_rows
 
     in_zone = {"spark.sql.session.timeZone": settings.timezone, **settings.spark}
     lake = Lake(settings.model_copy(update={"spark": in_zone}))
-    rows = run_query(lake, query).limit(limit + 1).toArrow()
+    rows = first_rows(lake, query, limit + 1)
     columns = [column.to_pylist(maps_as_pydicts="strict") for column in rows[:limit].columns]
     print_table("", rows.column_names, zip(*columns, strict=True))
     if len(rows) > limit:

@@ -8,6 +8,7 @@ from watchlift.errors import UserError
 from watchlift.table import METRICS, Table
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from pyspark.sql import DataFrame
 
     from watchlift.lake.lake import Lake
@@ -32,19 +33,24 @@ def stored_tables(lake: "Lake") -> list[Table]:
 
 def query(lake: "Lake", sql: str) -> "DataFrame":
     """Run Spark SQL in which the warehouse's tables go by their names."""
-    from pyspark.errors import AnalysisException
-
     stored = stored_tables(lake)
     if not stored:
         raise UserError(f"{lake.config.warehouse} holds no tables yet")
     for table in stored:
-        if table.name in sql.lower():  # opening a table takes Spark up to a second
+        if table.name in sql.lower():  # listing the files of all the others would be slow
             lake.read(table, ALL_DAYS).createOrReplaceTempView(table.name)
+    return lake.spark.sql(sql)
+
+
+def first_rows(lake: "Lake", sql: str, count: int) -> "pa.Table":
+    """A query's first rows on the driver. A mistake in the query is told in one line."""
+    from pyspark.errors import PySparkException
+
     try:
-        return lake.spark.sql(sql)
-    except AnalysisException as error:
+        return query(lake, sql).limit(count).toArrow()
+    except PySparkException as error:
         problem = str(error).strip().splitlines()[0].partition(" SQLSTATE")[0]
         if error.getCondition() == "TABLE_OR_VIEW_NOT_FOUND":
-            names = ", ".join(table.name for table in stored)
+            names = ", ".join(table.name for table in stored_tables(lake))
             problem = f"{problem.partition('. ')[0]}. The tables are {names}"
         raise UserError(problem) from None
