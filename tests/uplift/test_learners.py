@@ -1,5 +1,8 @@
+from itertools import pairwise
+
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 
 from tests.uplift.trials import by_taste, fit, trial
@@ -15,10 +18,12 @@ def error(model, effect):
 
 
 @pytest.mark.parametrize("name", ["blend", "terms", "lightgbm", "cpm-plus"])
-def test_each_model_finds_the_effect_and_survives_saving(name, tmp_path):
+def test_each_model_finds_the_effect_and_survives_batching_and_saving(name, tmp_path):
     model = fit(trial(by_taste), model=name)
     assert error(model, by_taste) < 0.45
     assert model.meta["evaluation"]["drivers"][0]["feature"] == "taste"
+    pieces = [model.predict(FRESH[a:b]) for a, b in pairwise([0, 1, 4, 1003, len(FRESH)])]
+    assert pd.concat(pieces).equals(model.predict(FRESH))  # to the last bit
     model.save(tmp_path)
     assert api.predict(api.load(tmp_path), FRESH).equals(model.predict(FRESH))
 

@@ -97,7 +97,7 @@ def _csv(location: str) -> Iterator[pa.RecordBatch]:
                 cells = batch[name].filter(pc.invert(pc.is_in(batch[name], pa.array(NULLS))))
                 others = cells.filter(pc.invert(pc.match_substring_regex(cells, _NUMBER)))
                 numbers[name].update({True: len(cells) - len(others), False: len(others)})
-                odd |= {name: cell for cell in others[:1].to_pylist()}
+                odd[name] = others[0].as_py() if len(others) else odd.get(name, "")
     for name, counts in numbers.items():
         if fitting[name][0] == pa.string() and 0 < counts[False] < counts[True] / 9:
             log.warning(

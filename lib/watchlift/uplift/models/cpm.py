@@ -23,6 +23,7 @@ from watchlift.uplift.models.residuals import Residuals
 from watchlift.uplift.models.trial import Trial
 
 EXPERTS = 3
+BLOCK = 1024  # users scored at a time
 TREATMENT = 128  # the width of an arm's embedding
 
 
@@ -149,9 +150,11 @@ class _LookupSum(torch.autograd.Function):
 
 def predict(network: Network, codes: np.ndarray) -> np.ndarray:
     weights = {name: torch.from_numpy(array) for name, array in vars(network).items()}
+    # Whole blocks only, so that a user's result does not depend on how users are batched.
+    padded = torch.from_numpy(np.pad(codes, ((0, 0), (0, -codes.shape[1] % BLOCK))).T.copy())
     with torch.inference_mode():
-        users = torch.from_numpy(codes).T.contiguous().split(1024)
-        return torch.cat([forward(block, **weights) for block in users], 1).numpy()
+        outputs = torch.cat([forward(block, **weights) for block in padded.split(BLOCK)], 1)
+    return outputs[:, : codes.shape[1]].numpy()
 
 
 def huber(network: nn.Module, codes: Tensor, arm: Tensor, outcome: Tensor) -> Tensor:

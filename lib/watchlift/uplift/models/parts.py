@@ -4,7 +4,7 @@ Codes have one row per column of the design and one column per user. Only NumPy 
 evaluate these, so a scoring worker imports neither LightGBM nor torch.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 CODES = 128  # every code is below this
 SPLITS = 7  # per tree: its decisions then fit in one byte
 BLOCK = 8192  # users whose intermediate results stay in the processor's cache
+TILE = 256  # users in one matrix product
 
 Factor = tuple[int, np.ndarray]
 """A column, and a value for each of its codes."""
@@ -21,6 +22,21 @@ Term = tuple[Factor, ...]
 
 def blocks(users: int) -> Iterator[slice]:
     return (slice(start, start + BLOCK) for start in range(0, users, BLOCK))
+
+
+def _weighted_sums(
+    weights: np.ndarray, values_of: Callable[[np.ndarray], np.ndarray], codes: np.ndarray
+) -> np.ndarray:
+    """`weights @ values_of(codes)`, the same to the last bit however users are batched.
+
+    BLAS rounds differently for different shapes, so it is only ever given whole tiles.
+    """
+    sums = []
+    for users in blocks(codes.shape[1]):
+        block = codes[:, users]
+        values = values_of(np.pad(block, ((0, 0), (0, -block.shape[1] % TILE))))
+        sums += list(weights @ values.reshape(len(values), -1, TILE).transpose(1, 0, 2))
+    return np.hstack(sums)[:, : codes.shape[1]]
 
 
 @dataclass(frozen=True)
@@ -74,9 +90,7 @@ class Terms:
         return gram, inner
 
     def __call__(self, codes: np.ndarray) -> np.ndarray:
-        return np.hstack(
-            [self.coefficients @ self.values(codes[:, users]) for users in blocks(codes.shape[1])]
-        )
+        return _weighted_sums(self.coefficients, self.values, codes)
 
 
 @dataclass(frozen=True)
@@ -92,9 +106,9 @@ class Forest:
     loadings: np.ndarray  # (outputs, trees)
 
     def __call__(self, codes: np.ndarray) -> np.ndarray:
-        return np.hstack([self._block(codes[:, users]) for users in blocks(codes.shape[1])])
+        return _weighted_sums(self.loadings, self._leaves, codes)
 
-    def _block(self, codes: np.ndarray) -> np.ndarray:
+    def _leaves(self, codes: np.ndarray) -> np.ndarray:
         decisions = np.zeros((len(self.columns), codes.shape[1]), np.uint8)
         for split in reversed(range(SPLITS)):
             decisions += decisions
@@ -103,7 +117,7 @@ class Forest:
         leaves = np.empty(decisions.shape, np.float32)
         for leaf, answers, decision in zip(leaves, self.answers, decisions, strict=True):
             answers.take(decision, out=leaf, mode="wrap")
-        return self.loadings @ leaves
+        return leaves
 
 
 @dataclass(frozen=True)
