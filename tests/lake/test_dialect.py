@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from watchlift.errors import UserError
-from watchlift.lake.dialect import data_files, partition_keys, sniff, source_format
+from watchlift.lake.dialect import data_files, doubt_text, partition_keys, sniff, source_format
 from watchlift.lake.files import native_uri
 
 
@@ -72,3 +72,12 @@ def test_partitions_count_only_if_all_files_share_them():
 def test_a_path_that_delta_rs_cannot_take_is_refused():
     with pytest.raises(UserError, match="rename"):
         native_uri("/data [old]/warehouse/events")
+
+
+@pytest.mark.parametrize(
+    ("example", "warns"),
+    [("1,234.5", True), ("\u22123", True), ("(3.25)", True), ("39,68", False), ("007", False)],
+)
+def test_text_that_looks_like_a_number_draws_a_warning(caplog, example, warns):
+    doubt_text("spend", 5, 5, example)
+    assert ("spend is read as text" in caplog.text) == warns

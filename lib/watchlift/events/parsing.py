@@ -12,7 +12,7 @@ from pyspark.sql import Column, DataFrame
 from pyspark.sql import functions as F
 
 from watchlift.config.sources import PER_SECOND, Unit
-from watchlift.lake.dialect import NULLS
+from watchlift.lake.dialect import NULLS, doubt_text
 from watchlift.lake.sources import MALFORMED, is_csv
 
 INTEGERS = ("tinyint", "smallint", "int", "bigint")
@@ -122,11 +122,7 @@ def value_types(frame: DataFrame, names: Sequence[str]) -> dict[str, str]:
         found = whole_lines.agg(*(_contents(F.col(name)) for name in untyped)).collect()[0]
         for name, (rank, numbers, texts, example, decomposed) in zip(untyped, found, strict=True):
             types[name] = {0: "bigint", 1: "double"}.get(rank, "string")
-            if texts and numbers >= 9 * texts:
-                log.warning(
-                    "%s is read as text: %d of its values, such as %r, are not numbers",
-                    *(name, texts, example),
-                )
+            doubt_text(name, numbers, texts, example or "")
             if decomposed:
                 log.warning(
                     "%s has accents stored apart from their letters, as in %a: such text differs "

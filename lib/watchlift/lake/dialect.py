@@ -5,6 +5,7 @@ Logs, attributes, assignments and trial tables all come through here.
 
 import csv
 import io
+import logging
 import re
 from collections import Counter
 from contextlib import suppress
@@ -29,6 +30,10 @@ _SUFFIXES = {
     **dict.fromkeys(("csv", "tsv", "txt"), "csv"),
     **dict.fromkeys(("json", "jsonl", "ndjson"), "json"),
 }
+# Such as 1,234.5, (3.25), 3.25- or a typographic minus; but 39,68 is a list of tags.
+_DRESSED_NUMBER = r"[-(\u2212]?\d+([,' ]\d{3})*([.\uff0e]\d+)?[-)%]?"
+
+log = logging.getLogger(__name__)
 
 
 class EmptyFile(UserError):
@@ -138,3 +143,14 @@ def sniff(path: str) -> Dialect:
         decimal_comma=delimiter != "," and has_decimal(",") and not has_decimal(r"\."),
         multiline=any("\n" in cell for cell in cells),
     )
+
+
+def doubt_text(name: str, numbers: int, texts: int, example: str) -> None:
+    """Warn of a CSV column that is read as text, but was probably meant to hold numbers."""
+    is_code = example.isascii() and example.isdigit()
+    is_dressed = not is_code and re.fullmatch(_DRESSED_NUMBER, example)
+    if numbers and texts and (numbers >= 9 * texts or is_dressed):
+        log.warning(
+            f"{name} is read as text: {texts:,} of its values, such as {example!r}, are not "
+            "plain numbers. Correct or empty those cells if it is meant as a number"
+        )
