@@ -1,0 +1,74 @@
+"""The manual's commands and queries, run as they are written."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from typer.main import get_command
+from typer.testing import CliRunner
+
+from tests.support import copy_of
+from watchlift.cli.main import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+
+
+def commands(page):
+    lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("watchlift ")]
+
+
+def run(arguments):
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.output
+
+
+def test_a_log_with_unfamiliar_names_becomes_scores_and_a_report(platform, tmp_path, monkeypatch):
+    log = pd.read_parquet(platform.dir / "logs").query("user_id < 300")
+    theirs = {
+        "UID": log.user_id,
+        "Item ID": log.video_id,
+        "Start TS": log.event_time.dt.as_unit("ms").astype("int64"),
+        "Play Time (ms)": (log.watch_time * 1000).round(),
+        "Video Length (ms)": (log.duration * 1000).round(),
+    }
+    (tmp_path / "logs").mkdir()
+    pd.DataFrame(theirs).to_csv(tmp_path / "logs" / "views.csv", sep=";", index=False)
+    monkeypatch.chdir(tmp_path)
+    printed = {command[0]: run(command) for command in commands(ROOT / "docs/start.md")}
+    assert "missing" not in printed["status"]
+    assert len(re.findall(r"^ +\d+ +\d+( +[\d.e-]+){3} *$", printed["sql"], re.MULTILINE)) == 5
+    assert "watch_time" in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_the_commands_that_read_a_warehouse_run(platform, tmp_path, monkeypatch):
+    copy_of(platform, tmp_path)
+    monkeypatch.chdir(tmp_path)
+    reading = {"sql", "status", "report", "explain", "bundles", "check"}
+    found = {tuple(c) for page in PAGES for c in commands(page) if c[0] in reading}
+    shutil.copytree(tmp_path, tmp_path / "demo")
+    assert {command[0] for command in found} == reading
+    for command in sorted(found):
+        assert run(command).strip()
+    exec(*blocks(ROOT / "docs/operating.md", "python"), {})
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_have_the_options_shown_and_links_lead_somewhere(page):
+    for words in commands(page):
+        command = get_command(app)
+        while hasattr(command, "commands"):
+            command = command.commands[words.pop(0)]
+        options = {name for p in command.params for name in (*p.opts, *p.secondary_opts)}
+        assert set(re.findall(r"(?<![\w-])--[a-z-]+", " ".join(words))) <= options
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
