@@ -118,6 +118,20 @@ def test_a_day_whose_history_was_never_aligned_comes_out_the_same(run_jobs, tmp_
     assert day_after_run(Days.of(LAUNCH)) == day_after_run(DAYS)
 
 
+def test_a_new_signal_and_factor_need_not_wait_for_a_refit(run_jobs, tmp_path):
+    like = {"like": ALIGNMENT["signals"]["like"]}
+    before = configured(tmp_path, watch_log(), {"signals": like})
+    run_jobs(before, Days(FIRST, SECOND), "ingest", "train_behavior")
+    settings = {
+        "by": ["video_id"],
+        "method": "mean",
+        "signals": {"rated": {"prediction": "p_like"}} | like,
+    }
+    after = Config(**before.model_dump() | {"alignment": settings})
+    scores = stored(run_jobs(after, Days.of(SECOND), "align"), tables.ALIGNED_SCORES).dropna()
+    assert len(scores) == 792 and abs(scores.z_rated.mean()) < 0.05 < scores.z_rated.std()
+
+
 def test_a_new_version_warms_up_on_its_own_day_and_never_uses_anothers_table(lake, scores):
     own_day = scores[scores.table_date == scores.date]
     assert set(zip(own_day.date, own_day.model, strict=True)) == {(FIRST, "old"), (LAUNCH, "new")}
@@ -179,7 +193,7 @@ def test_a_ranker_with_yesterdays_features_and_offsets_gets_the_same_scores(lake
     )
     for signal, known in offsets.set_index(["user_id", "bucket"]).groupby("signal"):
         rows[f"offset_{signal}"] = known.offset.reindex(cells).fillna(0).to_numpy()
-    z = served.align(rows, versions={"like": "old"}, population="views")
+    z = served.align(rows, versions="old", population="views")
     np.testing.assert_allclose(z["z_final"], rows.z_final, atol=1e-6)
 
 

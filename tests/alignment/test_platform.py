@@ -105,9 +105,7 @@ def test_the_documented_query_gives_the_same_scores(platform, views, spark):
     )
     spark.createDataFrame(asked.fillna({"duration": 0})).createOrReplaceTempView("predictions")
     platform.lake.read(ALIGNMENT_TABLES, Days.of(day)).createOrReplaceTempView("alignment_tables")
-    found = to_arrays(
-        spark.sql(re.search(r"```sql(.*?)```", text, re.S)[1], {"day": day}).toArrow()
-    )
+    found = to_arrays(spark.sql(re.search(r"```sql(.*?)```", text, re.S)[1]).toArrow())
 
     served = AlignmentMap.from_artifact(platform.lake.artifact("align", day))
     z = served.align(found | {f"x_{s}": found["x"] for s in served.weights}, population="views")

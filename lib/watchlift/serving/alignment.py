@@ -129,7 +129,8 @@ class AlignmentMap:
         """`z_<signal>` and `z_final` for one request's candidates.
 
         `candidates` holds user_id, video_id, each bias factor and `x_<signal>`; a single value
-        stands for all candidates. `versions` names the models that made the predictions.
+        stands for all candidates. `versions` names the models that made the predictions: one
+        for each signal, or one for all the signals that are logged with a version.
         """
         if population != self.population:
             raise UserError(
@@ -137,7 +138,10 @@ class AlignmentMap:
                 f"{population}: set `candidates` in the config, or pass "
                 f"population={self.population!r} to use them knowingly"
             )
-        model = [self._model(signal, versions) for signal in self.weights]
+        if not isinstance(versions, Mapping):
+            versioned = self.weights.keys() - self.default_versions.keys() or self.weights
+            versions = dict.fromkeys(versioned, versions) if versions is not None else {}
+        model = [self._model(signal, versions.get(signal)) for signal in self.weights]
         columns = self._as_columns(candidates, self.columns)
         return self._scores(columns, np.array(model)[:, None])
 
@@ -199,8 +203,7 @@ class AlignmentMap:
             numbers.append(np.take([self._models.get((signal, v), -1) for v in versions], which))
         return np.stack(np.broadcast_arrays(*numbers))
 
-    def _model(self, signal: str, versions: Mapping[str, str] | str | None) -> int:
-        given = versions.get(signal) if isinstance(versions, Mapping) else versions
+    def _model(self, signal: str, given: str | None) -> int:
         version = label(given) or self.default_versions.get(signal, UNVERSIONED)
         if (signal, version) not in self._models:
             raise UserError(

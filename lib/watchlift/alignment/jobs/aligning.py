@@ -15,6 +15,7 @@ from watchlift.alignment.frames.scores import aligned_scores, with_predictions
 from watchlift.alignment.frames.slots import in_slots
 from watchlift.alignment.frames.summaries import daily_summaries
 from watchlift.alignment.jobs.evidence import record_evidence
+from watchlift.alignment.jobs.training import refit_of
 from watchlift.alignment.models.layout import table_rows
 from watchlift.alignment.models.refits import Refit, Slot
 from watchlift.alignment.models.summaries import Summary
@@ -27,7 +28,6 @@ from watchlift.alignment.tables import (
 )
 from watchlift.config import Config
 from watchlift.days import Days
-from watchlift.errors import UserError
 from watchlift.lake.lake import Lake
 from watchlift.serving.alignment import AlignmentMap
 
@@ -82,16 +82,13 @@ def _plan(lake: Lake, config: Config, days: Days) -> tuple[Refits, list[Slot]]:
     to_score = days if reusable else days.back(1).since(lake.first_day)
     scored = [Slot(_refit_day(lake, day - DAY), day) for day in to_score]
 
-    refits = {}
-    for slot in [*scored, Slot(_refit_day(lake, days.last), days.last)]:
-        span = Days(slot.refit, slot.day).back(config.alignment.window - 1).since(lake.first_day)
-        is_stored = reusable and slot.refit in earlier
-        artifact = lake.artifact("train_behavior", slot.refit)
-        if artifact is None or artifact.trained_through != slot.refit:
-            raise UserError(f"align needs train_behavior for {slot.refit}: run that first")
-        population = "candidates" if config.candidates else "views"
-        fresh = span.since(days.first) if is_stored else span
-        refits[slot.refit] = Refit(artifact, config.alignment, population, lake.first_day, fresh)
+    last_days = {slot.refit: slot.day for slot in scored} | {_refit_day(lake, days.last): days.last}
+    population, refits = "candidates" if config.candidates else "views", {}
+    for start, last in last_days.items():
+        span = Days(start, last).back(config.alignment.window - 1).since(lake.first_day)
+        fresh = span.since(days.first) if reusable and start in earlier else span
+        artifact = refit_of(lake, config, start)
+        refits[start] = Refit(artifact, config.alignment, population, lake.first_day, fresh)
     if reusable and earlier:
         _restore(lake, refits[earlier.first], earlier)
     return refits, scored

@@ -1,5 +1,6 @@
 """Records each day's evidence in `metrics` and `alignment_profiles`."""
 
+import logging
 from collections.abc import Iterator, Mapping
 from datetime import date
 
@@ -16,6 +17,8 @@ from watchlift.days import Days
 from watchlift.lake.lake import Lake
 from watchlift.serving.alignment import AlignmentMap, Model
 from watchlift.table import Metric
+
+log = logging.getLogger(__name__)
 
 Served = Mapping[Slot, tuple[AlignmentMap, set[Model]]]
 
@@ -43,7 +46,8 @@ def record_evidence(
     yesterday = lake.collect(ALIGNMENT_PROFILES, day_before).to_pylist() if is_stored else []
     profiles = []
     for slot, (aligner, _) in served.items():
-        day, today, scores = slot.day, [], []
+        day, scores = slot.day, []
+        today: list[evidence.Profile] = []
         metrics = list(_coverage(day, aligner, view_counts.get(slot)))
         if sample := samples.get(slot):
             factors = evidence.factor_groups(sample, aligner)
@@ -76,9 +80,15 @@ def _samples(
 
 def _coverage(day: date, served: AlignmentMap, counted: Row | None) -> Iterator[Metric]:
     """How many views have no usable prediction, and how much of each table fell back."""
-    for signal in served.weights if counted else ():
-        assert counted
-        yield Metric(day, "null_scores", counted[f"x_{signal}"], signal, rows=counted["rows"])
+    if counted:
+        for signal, versions in served.versions.items():
+            if not versions:
+                log.warning(
+                    "%s: %s has null scores, as none of the window's %s has a prediction of it",
+                    *(day, signal, served.population),
+                )
+            nulls = counted[f"x_{signal}" if versions else "rows"]
+            yield Metric(day, "null_scores", nulls, signal, rows=counted["rows"])
     for number, step in enumerate(served.steps):
         for (signal, version), table in step.tables.items():
             share = np.average(table.depth < len(step.factors), weights=table.rows)

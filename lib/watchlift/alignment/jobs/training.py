@@ -1,5 +1,6 @@
 """A refit: the bucket edges, and a model for each signal that has no logged prediction."""
 
+from datetime import date
 from typing import Any
 
 from watchlift.alignment.frames import rows
@@ -18,6 +19,17 @@ EDGE_ROWS = 100_000
 
 def train_behavior(lake: Lake, config: Config, days: Days) -> None:
     """Fit, on the days up to a training day, what stays fixed until the next one."""
+    lake.save(_fit(lake, config, days), days.last)
+
+
+def refit_of(lake: Lake, config: Config, day: date) -> Artifact:
+    """What a training day gives. After a change of settings or inputs it is fitted again, so that
+    a new signal or factor need not wait for the next training day."""
+    stored = lake.artifact("train_behavior", day) if lake.complete("train_behavior", day) else None
+    return stored or _fit(lake, config, Days.of(day))
+
+
+def _fit(lake: Lake, config: Config, days: Days) -> Artifact:
     alignment = config.alignment
     target_quantiles(alignment.target)  # a bad target is refused before any work
     window = days.back(alignment.window - 1).since(lake.first_day)
@@ -28,7 +40,7 @@ def train_behavior(lake: Lake, config: Config, days: Days) -> None:
 
     files, behavior = _behavior_models(lake, config, days) if alignment.trains else ({}, {})
     meta = {"factors": [list(map(factor_to_json, step)) for step in factors], "behavior": behavior}
-    lake.save(Artifact("behavior", files, meta, days.last), days.last)
+    return Artifact("behavior", files, meta, days.last)
 
 
 def _behavior_models(

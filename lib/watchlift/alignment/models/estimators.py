@@ -31,7 +31,7 @@ def estimate(
     sizes = [factor.size for factor in factors]
     rows = np.zeros(prod(sizes), np.int64)
     rows[summary.bucket] = summary.rows
-    if step.estimator == "buckets":
+    if step.estimator == "buckets" or not factors:
         return _bucketed(summary, sizes, rows, min_rows)
     design = _design(factors)
     if step.estimator == "parametric":

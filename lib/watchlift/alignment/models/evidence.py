@@ -44,6 +44,12 @@ class Groups:
         common = Category(factor.name, sorted(value for _, value in ranked[:MAX_GROUPS]))
         return cls(factor.name, ["(null)", *common.values, "(other)"], common.codes(values))
 
+    def bounds(self, code: int) -> tuple[float | None, float | None]:
+        if self.numbers is None or not code:
+            return None, None
+        numbers = self.numbers[self.codes == code]
+        return float(numbers.min()), float(numbers.max())
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -112,7 +118,7 @@ def bias(day: date, scored: Scored, factors: Sequence[Groups], k: int) -> Iterat
                 mix = np.bincount(codes, best) / picked
                 tilt = np.abs(mix - neutral).sum() / 2
                 yield Metric(day, f"top_k_tilt_{stage}", tilt, where, rows=picked)
-                for code in np.flatnonzero(neutral):
+                for code in np.flatnonzero(neutral).tolist():
                     group = f"{where}/{factor.labels[code]}"
                     yield Metric(day, f"top_k_share_{stage}", mix[code], group, rows=picked)
 
@@ -154,15 +160,14 @@ def profiles(day: date, scored: Scored, factors: Sequence[Groups]) -> Iterator[P
         before, after = (summarise(codes, scored.values[stage]) for stage in STAGES)
         percentiles = zip(before.quantiles(PERCENTILES), after.quantiles(PERCENTILES), strict=True)
         for code, rows, (x, z) in zip(after.bucket, after.rows, percentiles, strict=True):
-            is_ranged = factor.numbers is not None and code
-            numbers = factor.numbers[factor.codes == code] if is_ranged else None  # type: ignore[index]
+            low, high = factor.bounds(code)
             yield {
                 "date": day,
                 "signal": scored.signal,
                 "factor": factor.name,
                 "bucket": factor.labels[code],
-                "low": None if numbers is None else float(numbers.min()),
-                "high": None if numbers is None else float(numbers.max()),
+                "low": low,
+                "high": high,
                 "rows": int(rows),
                 "before": x,
                 "after": z,

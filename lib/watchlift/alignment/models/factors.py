@@ -67,7 +67,7 @@ def _continuous(
     name: str, numbers: np.ndarray, bins: int, given: Sequence[float] | None = None
 ) -> Continuous:
     known = np.sort(numbers[np.isfinite(numbers)]).astype(np.float32)
-    edges = quantile_edges(known, bins) if given is None else np.unique(np.float32(given))
+    edges = quantile_edges(known, bins) if given is None else np.unique(np.array(given, "f4"))
     parts = np.split(known, np.searchsorted(known, edges))
     # A bucket with no sample sits at its lower edge, or just under the first edge.
     lowest = np.nextafter(edges[0] if len(edges) else np.float32(0), np.float32(-np.inf))
