@@ -1,7 +1,7 @@
 AIRFLOW_VENV ?= .venv-airflow
 ENVIRONMENTS := VENV=$(VENV) AIRFLOW_VENV=$(AIRFLOW_VENV)
 
-.PHONY: airflow system-test
+.PHONY: airflow system-test airflow-test cluster-test
 
 $(AIRFLOW_VENV)/.installed: requirements-airflow.txt | install
 	$(VENV)/bin/python -m venv $(AIRFLOW_VENV)
@@ -17,6 +17,12 @@ airflow: $(AIRFLOW_VENV)/.installed demo/pipeline.yaml
 	$(ENVIRONMENTS) AIRFLOW__SCHEDULER__USE_JOB_SCHEDULE=False \
 		AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION=False scripts/airflow.sh demo/pipeline.yaml
 
-system-test: $(AIRFLOW_VENV)/.installed
-	$(ENVIRONMENTS) $(VENV)/bin/python -m pytest -m system \
-		tests/system/test_airflow.py tests/system/test_cluster.py tests/system/test_odd_text.py
+# Side by side, because each mostly waits on one JVM at a time.
+system-test: install
+	$(MAKE) --jobs 2 airflow-test cluster-test
+
+airflow-test: $(AIRFLOW_VENV)/.installed
+	$(ENVIRONMENTS) $(VENV)/bin/python -m pytest -m system tests/system/test_airflow.py
+
+cluster-test: install
+	$(VENV)/bin/python -m pytest -m system tests/system/test_cluster.py tests/system/test_odd_text.py

@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from airflow.providers.apache.spark.operators.spark_submit import SparkSubmitOperator
-from airflow.sdk import DAG, Asset, Connection, CronDataIntervalTimetable, Param, literal, task
+from airflow.sdk import (
+    DAG,
+    Asset,
+    Connection,
+    CronDataIntervalTimetable,
+    Param,
+    TriggerRule,
+    literal,
+    task,
+)
 from airflow.sdk.exceptions import AirflowFailException
 from watchlift_days import day_of_run, log_has_arrived, served
 
@@ -17,6 +26,8 @@ from watchlift.config import load
 CONFIG_FILE = Path(os.environ["WATCHLIFT_CONFIG"]).absolute()
 SCRIPTS = Path(os.environ.get("WATCHLIFT_JOBS", Path(__file__).resolve().parents[1] / "jobs"))
 PUBLISHED = Asset("watchlift_published")
+# Another day that its checks still block fails backlog and catch_up, and must not stop this one.
+DESPITE_OTHER_DAYS = TriggerRule.ALL_DONE_MIN_ONE_SUCCESS
 
 config = load(CONFIG_FILE)
 schedule = config.schedule
@@ -35,7 +46,7 @@ def pipeline_dag(name: str, description: str, weekday: str | None) -> DAG:
         description=description,
         # With a bare cron string, the logical date would be the day that has just begun.
         schedule=CronDataIntervalTimetable(cron, config.timezone) if weekday else None,
-        catchup=False,  # the catch_up task builds missed days, many in one pass
+        catchup=False,  # the backlog task builds missed days, many in one pass
         max_active_runs=1,
         max_active_tasks=1,  # a warehouse has one writer at a time
         default_args={"retries": schedule.retries, "retry_delay": timedelta(minutes=5)},
@@ -74,8 +85,8 @@ def submit_in_order(jobs: Sequence[plan.Job], *arguments: str) -> list[SparkSubm
 
 
 def catch_up() -> SparkSubmitOperator:
-    """Whatever order the days ran in, this leaves the tables of an in-order run."""
-    return submit("catch_up", "--rescan", str(schedule.late_days))
+    """Redoes the later days that this run has made stale. If there are none, it starts no Spark."""
+    return submit("catch_up", "--rescan", "0")
 
 
 @task.sensor(mode="reschedule", poke_interval=300, timeout=schedule.wait_hours * 3600)
@@ -83,8 +94,7 @@ def wait_for_log(dag_run: Any = None, params: Any = None) -> bool:
     return log_has_arrived(config, run_day(dag_run, params), datetime.now(UTC))
 
 
-# An earlier day that its checks still block fails catch_up, and must not silence this one.
-@task(outlets=[PUBLISHED], trigger_rule="all_done_min_one_success")
+@task(outlets=[PUBLISHED], trigger_rule=DESPITE_OTHER_DAYS)
 def announce(day: str | None, outlet_events: Any = None) -> None:
     bundle = served(config)
     if not bundle or (day and bundle["date"] < day):
@@ -96,7 +106,9 @@ DAY = "{{ run_day(dag_run, params) }}"
 
 with pipeline_dag("daily", "Build and publish a day, training where it is due.", "*"):
     ingest, *_, publish = submit_in_order(plan.select(config), "--date", DAY)
-    wait_for_log() >> ingest
+    ingest.trigger_rule = DESPITE_OTHER_DAYS
+    arrived = wait_for_log()
+    [arrived, arrived >> submit("backlog", "--date", DAY)] >> ingest
     caught_up = publish >> catch_up()
     [publish, caught_up] >> announce(DAY)
 

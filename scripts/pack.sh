@@ -20,7 +20,7 @@ trap 'rm -rf "$work"' EXIT
     --constraint "$work/versions.txt" \
     deltalake lightgbm numpy onnxruntime pandas psutil pyarrow pydantic pyyaml safetensors scipy \
     threadpoolctl tzdata
-tar -cf "$out/environment.tar" -C "$work/environment" --exclude tests --exclude include .
+(cd "$work/environment" && tar -cf "$out/environment.tar" --exclude tests --exclude include -- *)
 
 "$python" -m watchlift jars | tr , '\n' | while read -r jar; do cp "$jar" "$out/jars"; done
 

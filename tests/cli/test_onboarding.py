@@ -46,8 +46,11 @@ def test_init_finds_columns_units_and_actions(tmp_path, monkeypatch, name, save)
     config = load("conf/pipeline.yaml")
     assert config.events.path == str(tmp_path / name)
     assert config.events.columns == {
-        "user_id": "uid", "video_id": "item_id", "event_time": "ts",
-        "watch_time": "play_time", "duration": "video_length",
+        "user_id": "uid",
+        "video_id": "item_id",
+        "event_time": "ts",
+        "watch_time": "play_time",
+        "duration": "video_length",
     }
     assert dict(config.events.units) == {"event_time": "ms", "watch_time": "ms", "duration": "s"}
     assert config.events.actions == {"like": "is_liked"}

@@ -86,7 +86,7 @@ def run_directly(folder, days, archive):
 
 
 def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(tmp_path):
-    """The scheduler starts with the later day, as a backfill may, so catch_up has work to do."""
+    """The scheduler starts with the later day, as a backfill may, so it finds a backlog."""
     folder, home, log = tmp_path / (rig.ODD_FOLDER + "{{ x }}"), tmp_path / "home", tmp_path / "log"
     days, config_file = write_platform(folder), folder / "pipeline.yaml"
     env = {**ENVIRONMENTS, "AIRFLOW_HOME": str(home), "AIRFLOW__API__PORT": str(rig.free_port())}
@@ -120,7 +120,7 @@ def test_a_manual_and_a_scheduled_day_give_the_tables_of_watchlift_run(tmp_path)
     }
     assert {task for (task,) in select("SELECT task_id FROM task_instance")} == {
         *("wait_for_log", "ingest", "features", "labels", "train_behavior", "align", "publish"),
-        *("catch_up", "announce"),
+        *("backlog", "catch_up", "announce"),
     }
     announced = [json.loads(extra)["date"] for (extra,) in select("SELECT extra FROM asset_event")]
     assert len(announced) == 2 and max(announced) == str(days.last)

@@ -64,7 +64,9 @@ def test_a_cluster_that_loses_an_executor_gives_the_tables_of_a_local_run(clean,
     pack = [rig.ROOT / "scripts/pack.sh", packed]
     subprocess.run(pack, env={**os.environ, "VENV": sys.prefix}, check=True)
     small = {"spark.sql.shuffle.partitions": "3", "spark.databricks.delta.snapshotPartitions": "1"}
-    config = rig.variant(clean, "cluster", spark=small | {"spark.ui.enabled": "false"})
+    config = rig.variant(
+        clean, "cluster", spark=small | rig.LITTLE_DATA | {"spark.ui.enabled": "false"}
+    )
     command = [
         *("spark-submit", "--master", address, "--properties-file", packed / "spark.properties"),
         *(rig.ROOT / "jobs/catch_up.py", "--config", config, *rig.span(clean.days)),

@@ -135,8 +135,10 @@ def value_types(frame: DataFrame, names: Sequence[str]) -> dict[str, str]:
 def value(column: Column, dtype: str, stored_type: str, timezone: str) -> Column:
     """A column that is passed on, as the type that `value_types` chose."""
     if dtype == "string":
-        readers = {"bigint": _whole, "double": number}
-        return readers[stored_type](text(column)) if stored_type in readers else text(column)
+        spelled = text(column)
+        if stored_type == "bigint":
+            return _whole(spelled)
+        return number(spelled) if stored_type == "double" else spelled
     if dtype == "timestamp_ntz":
         return _from_wall_clock(column, timezone)
     return F.to_json(column) if "<" in dtype else column.cast(stored_type)

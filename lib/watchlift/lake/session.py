@@ -26,6 +26,10 @@ log = logging.getLogger(__name__)
 DEFAULTS = {
     "spark.sql.extensions": "io.delta.sql.DeltaSparkSessionExtension",
     "spark.sql.catalog.spark_catalog": "org.apache.spark.sql.delta.catalog.DeltaCatalog",
+    # glibc otherwise hands each batch's memory back to the system, and a Python worker spends a
+    # third of its time on page faults.
+    "spark.executorEnv.MALLOC_TRIM_THRESHOLD_": str(2**29),
+    "spark.executorEnv.MALLOC_MMAP_THRESHOLD_": str(2**25),
 }
 TUNING = {
     # Inferring constraints through the parsing of a text log takes exponential time and memory.
@@ -148,9 +152,9 @@ def delta_jars() -> list[Path]:
             nothing = Path(ivy, "nothing.py")
             nothing.touch()
             home = _find_spark_home()
-            submit = [Path(home, "bin/spark-submit"), "--master", "local", "--packages", package]
+            submit = [f"{home}/bin/spark-submit", "--master", "local", "--packages", package]
             fetch = subprocess.run(
-                [*submit, "--conf", f"spark.jars.ivy={ivy}", nothing],
+                [*submit, "--conf", f"spark.jars.ivy={ivy}", str(nothing)],
                 env={**os.environ, "PYSPARK_PYTHON": sys.executable, "SPARK_HOME": home},
                 capture_output=True,
             )
