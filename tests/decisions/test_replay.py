@@ -146,10 +146,7 @@ def test_the_table_agrees_with_serving_on_every_request(platform, replay):
 def test_a_requests_own_outcomes_and_later_ones_change_nothing_across_midnight_too(replay):
     first, second = (replay.decisions[replay.decisions.user_id == user] for user in TWINS)
     assert first.request_id.tolist() == [1, 2, 2, 3]
-    same = [
-        a == pytest.approx(b, abs=1e-12)
-        for a, b in zip(first.interest, second.interest, strict=True)
-    ]
+    same = [a == b for a, b in zip(first.interest, second.interest, strict=True)]
     assert same == [True, True, True, False]
 
 
@@ -159,8 +156,8 @@ def test_a_day_is_decided_alike_in_any_range_and_whatever_follows(platform, repl
     both = before.merge(replay.decisions, on=["date", "user_id", "request_id"])
     assert len(both) == len(before)
     for name in ("interest", "score"):
-        np.testing.assert_allclose(
-            *(pd.json_normalize(both[name + side]) for side in ("_x", "_y")), atol=1e-9
+        np.testing.assert_array_equal(
+            *(pd.json_normalize(both[name + side]) for side in ("_x", "_y"))
         )
 
 

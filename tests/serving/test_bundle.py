@@ -148,3 +148,23 @@ print(*sorted(name for name in loaded - sys.stdlib_module_names if name[0] != "_
 """
     loaded = subprocess.check_output([sys.executable, "-c", script, tmp_path], text=True).split()
     assert set(loaded) - {"tzdata"} == {"numpy", "onnxruntime", "watchlift"}
+
+
+def test_a_request_gets_the_same_bits_wherever_it_is_in_a_batch(bundle, asked):
+    rng, count = np.random.default_rng(0), 600
+    requests = {
+        "request_time": plain.NOW - rng.integers(0, 10**9, count),
+        "views": rng.integers(20, 50, (count, 4)).astype(float),
+        "long_plays": rng.integers(0, 20, (count, 4)).astype(float),
+        "candidates": rng.random((count, 4)),
+    }
+
+    def predict(rows):
+        part = {name: values[rows] for name, values in requests.items()}
+        return np.hstack(
+            bundle.fic(asked["views"], part | {"context": {"tab": ["home"] * len(rows)}})
+        )
+
+    order = rng.permutation(count)
+    in_parts = np.vstack([predict(rows) for rows in np.split(order, np.arange(1, 30).cumsum())])
+    np.testing.assert_array_equal(in_parts, predict(np.arange(count))[order])
