@@ -98,7 +98,7 @@ def test_a_new_wave_replaces_the_model_only_if_it_is_no_worse(
     for day, users in ((days[2], 60), (days[3], 1500), (days[5], 1500), (days[6], 1500)):
         seen = features[features.date == day - timedelta(1)][:users]
         on = rng.random(len(seen)) < 0.5
-        effect = 3 if day >= days[5] else 0
+        effect = 3 if day >= days[5] else -1
         outcome = on * effect + rng.normal(size=len(seen))
         waves.append(seen[["user_id"]].assign(arm=on.astype(int), assigned_at=day, score=outcome))
     pd.concat(waves).to_parquet(tmp_path / "waves.parquet")
