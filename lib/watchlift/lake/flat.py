@@ -1,6 +1,5 @@
 """Streams a flat table in CSV, Parquet or Delta as Arrow batches. Needs no JVM."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -20,16 +19,14 @@ from watchlift.lake.dialect import (
     GROUP_MARKS,
     NULLS,
     data_files,
+    doubt_text,
     file_format,
     sniff,
     source_format,
 )
 from watchlift.lake.files import locate, native_uri
 
-log = logging.getLogger(__name__)
-
 BATCH = 65_536
-LABELS = 10  # a column with so few values, such as 1, 2, 3 and 4+, may mix numbers and text
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _CSV_TYPES = (pa.int64(), pa.float64(), pa.bool_(), pa.string())
 # Labels that would be changed by reading them as numbers.
@@ -93,17 +90,13 @@ def _csv(location: str) -> Iterator[pa.RecordBatch]:
             fitting[name] = [
                 kind for kind in fitting.get(name, _CSV_TYPES) if _fits(distinct, kind)
             ]
-            if len(distinct) > LABELS:
-                cells = batch[name].filter(pc.invert(pc.is_in(batch[name], pa.array(NULLS))))
-                others = cells.filter(pc.invert(pc.match_substring_regex(cells, _NUMBER)))
-                numbers[name].update({True: len(cells) - len(others), False: len(others)})
-                odd[name] = others[0].as_py() if len(others) else odd.get(name, "")
+            cells = batch[name].filter(pc.invert(pc.is_in(batch[name], pa.array(NULLS))))
+            others = cells.filter(pc.invert(pc.match_substring_regex(cells, _NUMBER)))
+            numbers[name].update({True: len(cells) - len(others), False: len(others)})
+            odd[name] = others[0].as_py() if len(others) else odd.get(name, "")
     for name, counts in numbers.items():
-        if fitting[name][0] == pa.string() and 0 < counts[False] < counts[True] / 9:
-            log.warning(
-                f"{name} is read as text: {counts[False]:,} of its values, such as {odd[name]!r}, "
-                "are not numbers. Correct or empty those cells if it is meant as a number"
-            )
+        if fitting[name][0] == pa.string():
+            doubt_text(name, counts[True], counts[False], odd[name])
     for batch in _text(paths):
         if set(batch.schema.names) != set(fitting):
             raise UserError(f"the files in {location} do not all have the same columns")
