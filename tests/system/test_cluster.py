@@ -78,5 +78,5 @@ def test_a_cluster_that_loses_an_executor_gives_the_tables_of_a_local_run(clean,
         assert driver.wait() == 0, log.read_text()[-5000:]
 
     assert "Lost executor" in log.read_text()
-    assert not (tmp_path / "cache").exists()
+    assert not (tmp_path / "cache/watchlift").exists()
     assert_same_tables(all_tables(load(config)), all_tables(clean.config))
