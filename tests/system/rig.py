@@ -94,7 +94,7 @@ def served_bundle(lake):
 def running(command, log, **env):
     """A process with its output in `log`. It ends with the block, as do all that it started."""
     env = {"PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **env}
-    env = {"JAVA_TOOL_OPTIONS": QUICK_JVM, **os.environ, **env}
+    env = {"JAVA_TOOL_OPTIONS": QUICK_JVM, "ORT_DISABLE_TELEMETRY": "1", **os.environ, **env}
     with log.open("w") as output:
         process = subprocess.Popen(
             command, env=env, cwd=log.parent, stdout=output, stderr=output, start_new_session=True
