@@ -95,7 +95,7 @@ _PLAYS = ("duration_buckets", "long_play")
 _REQUESTS = ("timezone", "events.request_gap")
 _LOG = ("events.columns", "events.units", "events.actions", "events.time_format", "log_columns")
 
-_JOBS = (
+_JOBS: tuple[Job, ...] = (
     Job(
         "ingest",
         "watchlift.events.jobs",

@@ -52,7 +52,7 @@ def slide(
             cells(feature)[rows] = np.rint(values * feature.measure.scale)
 
     def move(day: date, sign: int, *lengths: int) -> None:
-        rows = np.flatnonzero(sums["date"] == np.datetime64(day)) if sums else []
+        rows = np.flatnonzero(sums["date"] == np.datetime64(day))
         if not len(rows):
             return
         cell = (sums["bucket"][rows] + 1) * np.int64(len(keys)) + sums["key"][rows]

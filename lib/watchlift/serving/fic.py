@@ -1,5 +1,6 @@
 """FIC, ready to predict: its encoder and its ONNX graph."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -16,6 +17,7 @@ class Fic:
     """Safe across threads. It starts none of its own: the caller's threads are the parallelism."""
 
     def __init__(self, artifact: Artifact) -> None:
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it is on unless told otherwise
         import onnxruntime  # here, so that a ranker that only aligns needs NumPy alone
 
         self.version = artifact.version
