@@ -53,6 +53,8 @@ LOCAL = {
     "spark.sql.shuffle.partitions": str(os.cpu_count()),
     "spark.databricks.delta.snapshotPartitions": "1",
     "spark.sql.sources.parallelPartitionDiscovery.threshold": "10000",
+    # Loopback TCP between the JVM and a Python worker can stall for good on large batches.
+    "spark.python.unix.domain.socket.enabled": "true",
     # It walks the Python stack for each column expression, only to enrich error messages.
     "spark.python.sql.dataFrameDebugging.enabled": "false",
 }
