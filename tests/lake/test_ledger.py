@@ -102,3 +102,9 @@ def test_a_change_of_meaning_is_refused_but_a_new_action_is_not(lake, tmp_path):
 def test_a_day_needs_its_own_inputs(lake):
     with pytest.raises(UserError, match=f"labels needs ingest for {day(41)}"):
         guards.check_inputs(lake, JOBS["labels"], [day(41)])
+
+
+def test_only_new_days_count_toward_the_limit_on_a_range(lake):
+    guards.check_range(lake, Days(day(0), day(1040)))
+    with pytest.raises(UserError, match="1,001 new days"):
+        guards.check_range(lake, Days(day(0), day(1041)))

@@ -12,11 +12,12 @@ from watchlift.lake.lake import Lake
 MAX_DAYS = 1000
 
 
-def check_range(config: Config, days: Days) -> None:
+def check_range(lake: Lake, days: Days) -> None:
+    config = lake.config
     if not days:
         raise UserError(f"the range ends on {days.last}, before it starts on {days.first}")
-    if len(days) > MAX_DAYS:
-        raise UserError(f"{days} is {len(days):,} days, and a run takes at most {MAX_DAYS:,}")
+    if (new := len(days) - sum(day in days for day in lake.ledger.entries("ingest"))) > MAX_DAYS:
+        raise UserError(f"{days} has {new:,} new days, and a run takes at most {MAX_DAYS:,}")
     if config.first_day and days.first < config.first_day:
         raise UserError(f"{days.first} is before the config's first_day, {config.first_day}")
 

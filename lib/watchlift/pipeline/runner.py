@@ -24,8 +24,8 @@ def run(config: Config, days: Days, jobs: Sequence[str] = (), *, allow_erase: bo
     If a day fails, every job still does the days before it, and then the failure is raised.
     """
     selected = plan.select(config, jobs)
-    guards.check_range(config, days)
     lake = Lake(config, allow_erase=allow_erase)
+    guards.check_range(lake, days)
     failure = None
     with lake.lock():
         guards.check_meaning(lake, selected, days)
@@ -58,7 +58,7 @@ def run_stale(
     failure = None
     with lake.lock():
         days = days or lake.ledger.span or Days.of(lake.first_day)
-        guards.check_range(config, days)
+        guards.check_range(lake, days)
         for job in plan.select(config, jobs):
             # Judged job by job: redoing an input to the same result leaves its readers complete.
             due = days if job.name == "ingest" else job.due(lake.first_day, days)
