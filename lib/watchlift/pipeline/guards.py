@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from datetime import date
 
 from watchlift import plan
-from watchlift.config import Config
 from watchlift.days import Days, describe
 from watchlift.errors import UserError
 from watchlift.lake.lake import Lake
