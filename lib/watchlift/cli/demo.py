@@ -53,7 +53,8 @@ def _print_tables(lake: "Lake") -> None:
             out.print(f"{title}\n", style="bold")
             continue
         top = lake.stored(table).collect(Days.of(max(counts)), limit=_TOP_ROWS)
-        shown = top.select(top.column_names[:_COLUMNS])
+        names = top.column_names  # keys come first, and results last
+        shown = top.select(list(dict.fromkeys(names[: _COLUMNS // 2] + names[-_COLUMNS // 2 :])))
         more = f", {top.num_columns} columns" if top.num_columns > _COLUMNS else ""
         rows = [map(_brief, row.values()) for row in shown.to_pylist(maps_as_pydicts="strict")]
         print_table(title + more, shown.column_names, map(list, rows))
